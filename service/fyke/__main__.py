@@ -1,0 +1,3 @@
+from fyke.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The agent's side: follow a policy, act locally, report transitions."""

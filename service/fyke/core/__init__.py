@@ -1,0 +1,1 @@
+"""What every layer shares: the kernel cache, columns of records, errors."""

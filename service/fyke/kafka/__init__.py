@@ -1,0 +1,1 @@
+"""All that knows aiokafka: batches, connections, transactions, topics."""

@@ -1,0 +1,1 @@
+"""Transitions to tables to policies. No I/O, no clock."""

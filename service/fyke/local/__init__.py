@@ -1,0 +1,1 @@
+"""A local broker, and the demo that runs on it."""

@@ -1,0 +1,1 @@
+"""A batch of records in; outputs and state changes out. No I/O, no clock."""

@@ -1,0 +1,1 @@
+"""The worker: own a partition, restore, process, commit."""
