@@ -1,0 +1,1 @@
+"""Show what a worker is doing. The worker writes `Stats`; all else here only reads them."""
