@@ -1,7 +1,6 @@
 """The routines that kernels share, each against a library that does the same."""
 
 import json
-import math
 import random
 
 import msgpack
@@ -109,12 +108,12 @@ def test_a_json_field_is_found_and_unescaped(others, name, wanted, escaped):
 
 
 @seeded
-@given(st.floats(-1e308, 1e308) | st.integers(-(2**63) + 1, 2**63 - 1))
+@given(st.floats(allow_nan=False, allow_infinity=False) | st.integers(-(2**63) + 1, 2**63 - 1))
 def test_json_numbers(value):
     spelled = json.dumps(value).encode()
     real, whole, is_whole, end = read_number(as_array(spelled + b","))
     assert end == len(spelled)
-    assert math.isclose(real, value, rel_tol=1e-15, abs_tol=1e-322)
+    assert real == float(value)
     if isinstance(value, int) or abs(value) < 2**53:
         assert (whole if is_whole else None) == (value if value == int(value) else None)
 

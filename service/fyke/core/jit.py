@@ -19,6 +19,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 from fyke.core.paths import cache_dir
 
@@ -123,7 +124,13 @@ class _Cache(caching.FunctionCache):
     _impl_class = _Storage
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        result = super().load_overload(signature, context)
+        # The base class first imports every part of the compiler, SciPy's BLAS included, which
+        # takes longer than a small scan. Compiled code needs only the runtime.
+        rtsys.initialize(context)
+        try:
+            result = self._load_overload(signature, context)
+        except OSError:
+            result = None
         if result is None:
             _announce(self._py_func.__module__.split(".")[1])
         return result

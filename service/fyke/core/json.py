@@ -4,12 +4,13 @@ Readers take a position and the record's `end`, and return a position of -1 for 
 or cut. Values that are only stepped over are checked for balance, not for grammar.
 """
 
+import numba
 import numpy as np
 
 from fyke.core.jit import routine
-from fyke.core.memory import copy, equal, load8, load64, store8, trailing_zeros
+from fyke.core.memory import copy, equal, load8, load64, stack_bytes, store8, trailing_zeros
 from fyke.core.records import Bytes
-from fyke.core.text import HIGH_BITS, character_size, write_character
+from fyke.core.text import HIGH_BITS, character_size, write_character, write_decimal
 
 MALFORMED = -1
 ABSENT = -2
@@ -23,7 +24,8 @@ _ESCAPED = np.zeros(256, np.uint8)
 _ESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 _LETTER = np.zeros(256, np.uint8)
 _LETTER[list(b'"\\\b\f\n\r\t')] = list(b'"\\bfnrt')
-_POWERS = np.array([float(f"1e{power}") for power in range(309)])
+_POWERS = np.array([float(f"1e{power}") for power in range(23)])
+_strtod = numba.types.ExternalFunction("strtod", numba.float64(numba.uintp, numba.intp))
 
 
 @routine
@@ -160,7 +162,7 @@ def _read_unit(data: Bytes, at: int, end: int) -> int:
 def _read_escape(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """Return the code point of the escape at `at` and the position after it."""
     if at + 1 < end and _ESCAPED[load8(data, at + 1)]:
-        return np.int64(_ESCAPED[load8(data, at + 1)]), at + 2
+        return load8(_ESCAPED, load8(data, at + 1)), at + 2
     unit = _read_unit(data, at, end)
     if unit < 0:
         return 0, MALFORMED
@@ -218,12 +220,22 @@ def write_string(out: Bytes, to: int, data: Bytes, start: int, size: int) -> int
     return store8(out, to, _QUOTE)
 
 
+@routine
+def _nearest_float(digits: int, power: int) -> float:
+    if digits < 1 << 53 and abs(power) < len(_POWERS):  # both are exact, so this rounds once
+        return digits * _POWERS[power] if power >= 0 else digits / _POWERS[-power]
+    # Spelled with no point, since the C library takes that from the locale.
+    spelled = stack_bytes(48)
+    at = store8(spelled, write_decimal(spelled, 0, digits), ord("e"))
+    store8(spelled, write_decimal(spelled, at, power), 0)
+    return _strtod(spelled.ctypes.data, 0)
+
+
 @routine(forceinline=False)
 def read_number(data: Bytes, at: int, end: int) -> tuple[float, int, bool, int]:
     """Return a number as a float, as an integer, whether it is that integer, and its end.
 
-    The float is the nearest one for up to 15 digits and a power of ten within 22 of zero, and
-    else within a few units of its last place. `1.0` and `1e3` count as integers.
+    The float is the nearest one to the first 18 digits. `1.0` and `1e3` count as integers.
     """
     negative = at < end and load8(data, at) == ord("-")
     at += negative
@@ -253,8 +265,7 @@ def read_number(data: Bytes, at: int, end: int) -> tuple[float, int, bool, int]:
     power = power if digits else 0
     while power < 0 and digits % 10 == 0:
         digits, power = digits // 10, power + 1
-    scale, beyond = _POWERS[min(abs(power), 308)], _POWERS[min(max(abs(power) - 308, 0), 308)]
-    value = digits * scale * beyond if power >= 0 else digits / scale / beyond
+    value = _nearest_float(digits, power)
     while power > 0 and digits <= 0x7FFFFFFFFFFFFFFF // 10:
         digits, power = digits * 10, power - 1
     return -value if negative else value, -digits if negative else digits, exact and power == 0, at

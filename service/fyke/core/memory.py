@@ -88,6 +88,19 @@ def copy(target: Bytes, to: int, source: Bytes, start: int, size: int) -> int:
     return to + size
 
 
+@intrinsic(prefer_literal=True)
+def stack_bytes(_: Any, size: Any) -> Any:
+    """Return an array of a constant number of bytes that lives as long as the caller's frame."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(signature.return_type)(context, builder)
+        data = cgutils.alloca_once(builder, ir.IntType(8), size.literal_value)
+        context.populate_array(array, data, [args[0]], [_I64(1)], _I64(1), meminfo=None)
+        return array._getvalue()
+
+    return types.uint8[::1](size), generate
+
+
 def _reinterpret(source: Any, target: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(target))

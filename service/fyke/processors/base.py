@@ -129,3 +129,10 @@ class Job(ABC):
     @abstractmethod
     def open(self, partition: int, layout: Layout) -> Processor:
         """Return an empty processor."""
+
+    def refresh(self) -> None:  # noqa: B027
+        """Look for changed files. Called about once a second, on a thread of its own."""
+
+    def status(self) -> dict[str, Any]:
+        """Return a small snapshot of what the partitions share, in plain types."""
+        return {}
