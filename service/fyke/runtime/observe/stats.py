@@ -85,3 +85,8 @@ class Stats:
             return self.phase
         restoring = sum(partition.restoring for partition in self.partitions.values())
         return f"restoring {restoring} of {len(self.partitions)} partitions" if restoring else None
+
+    def models(self) -> dict[str, dict[str, Any]]:
+        """Return what the owned partitions tell of their models, by name."""
+        shown = (partition.status.get("models", {}) for partition in self.partitions.values())
+        return {name: model for models in shown for name, model in models.items()}

@@ -1,0 +1,99 @@
+"""What the status page shows: the worker's `Stats` now, and their recent course."""
+
+import time
+from collections import deque
+from itertools import islice
+from typing import Any
+
+from fyke.runtime.observe.stats import Stats
+
+SAMPLE_SECONDS = 1.0
+_SAMPLES = 300
+_ROWS = 10
+_MODELS = 20
+_LONGEST_NAME = 200
+
+
+class RewardCurve:
+    """Mean reward against updates, over a model's whole time on this worker, in bounded space."""
+
+    def __init__(self) -> None:
+        self._totals = [(0.0, 0.0)]
+
+    def add(self, updates: float, reward: float) -> None:
+        """Take the totals so far."""
+        if updates > self._totals[-1][0]:
+            if len(self._totals) > _SAMPLES:
+                self._totals = self._totals[::2]
+            self._totals.append((updates, reward))
+
+    def points(self, most: int = 60) -> list[tuple[float, float]]:
+        """Return (updates, mean reward since the point before), about evenly spaced in updates."""
+        points = []
+        before, last = self._totals[0], self._totals[-1]
+        for totals in self._totals[1:]:
+            if totals[0] - before[0] >= last[0] / most or totals is last:
+                points.append((totals[0], (totals[1] - before[1]) / (totals[0] - before[0])))
+                before = totals
+        return points
+
+
+class Status:
+    """Samples a worker's `Stats`, and describes them in plain types."""
+
+    def __init__(self, stats: Stats) -> None:
+        self._stats = stats
+        self._started = time.monotonic()
+        self._last = (self._started, self._totals())
+        self._samples: deque[dict[str, float]] = deque(maxlen=_SAMPLES)
+        self._curves: dict[str, RewardCurve] = {}
+
+    def sample(self) -> None:
+        """Note the rates since the last call."""
+        (then, before), now, totals = self._last, time.monotonic(), self._totals()
+        self._last = (now, totals)
+        rates = {name: (total - before[name]) / (now - then) for name, total in totals.items()}
+        lag = sum(partition.lag or 0 for partition in self._stats.partitions.values())
+        self._samples.append({**rates, "lag": lag})
+        for model, updates in self._stats.totals["updates"].items():
+            curve = self._curves.setdefault(model, RewardCurve())
+            curve.add(updates, self._stats.totals["reward"][model])
+
+    def describe(self) -> dict[str, Any]:
+        """Return all that the page shows."""
+        stats = self._stats
+        partitions = sorted(stats.partitions.items())
+        recent = (match for _, each in partitions for match in each.status.get("recent", [])[-3:])
+        return {
+            "waiting_for": stats.waiting_for(),
+            "problems": sorted(
+                {job.get("reload_error") or "" for job in stats.jobs.values()} - {""}
+            ),
+            "uptime": time.monotonic() - self._started,
+            "totals": self._totals(),
+            "samples": list(self._samples),
+            "rules": stats.totals["matches"].most_common(_ROWS),
+            "rejected": stats.totals["rejected"].most_common(_ROWS),
+            "recent": [
+                {**match, "stream": (match["stream"] or "")[:_LONGEST_NAME]}
+                for match in islice(recent, _ROWS)
+            ],
+            "partitions": [
+                {
+                    "topic": topic,
+                    "partition": number,
+                    "restoring": each.restoring,
+                    "lag": each.lag,
+                    "streams": each.status.get("streams"),
+                }
+                for (topic, number), each in partitions
+            ],
+            "models": [
+                {**model, "name": name, "curve": self._curves.get(name, RewardCurve()).points()}
+                for name, model in sorted(stats.models().items())[:_MODELS]
+            ],
+        }
+
+    def _totals(self) -> dict[str, float]:
+        names = ("bytes", "records", "matches", "updates")
+        return {name: self._stats.totals[name].total() for name in names}
