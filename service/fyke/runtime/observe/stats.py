@@ -47,7 +47,7 @@ class Stats:
 
     def __init__(self) -> None:
         self.phase: Phase = "compiling"
-        """`running` once the worker has been assigned its share of partitions, even an empty one."""
+        """`running` once the worker has its share of the partitions, even an empty one."""
         self.partitions: dict[tuple[str, int], PartitionStats] = {}
         self.jobs: dict[str, dict[str, Any]] = {}
         """Each job's latest `status()`, by input topic."""

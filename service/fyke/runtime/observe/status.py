@@ -1,14 +1,16 @@
 """What the status page shows: the worker's `Stats` now, and their recent course."""
 
+import math
 import time
 from collections import deque
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from fyke.runtime.observe.stats import Stats
 
 SAMPLE_SECONDS = 1.0
 _SAMPLES = 300
+_POINTS = 60
 _ROWS = 10
 _MODELS = 20
 _LONGEST_NAME = 200
@@ -23,19 +25,19 @@ class RewardCurve:
     def add(self, updates: float, reward: float) -> None:
         """Take the totals so far."""
         if updates > self._totals[-1][0]:
-            if len(self._totals) > _SAMPLES:
-                self._totals = self._totals[::2]
             self._totals.append((updates, reward))
+        if len(self._totals) > _SAMPLES:
+            self._totals = self._thinned(_SAMPLES // 2)
 
-    def points(self, most: int = 60) -> list[tuple[float, float]]:
-        """Return (updates, mean reward since the point before), about evenly spaced in updates."""
-        points = []
-        before, last = self._totals[0], self._totals[-1]
-        for totals in self._totals[1:]:
-            if totals[0] - before[0] >= last[0] / most or totals is last:
-                points.append((totals[0], (totals[1] - before[1]) / (totals[0] - before[0])))
-                before = totals
-        return points
+    def points(self) -> list[tuple[float, float]]:
+        """Return (updates, mean reward since the point before)."""
+        steps = pairwise(self._thinned(_POINTS))
+        return [(end[0], (end[1] - start[1]) / (end[0] - start[0])) for start, end in steps]
+
+    def _thinned(self, parts: int) -> list[tuple[float, float]]:
+        """Return the last totals in each of `parts` equal stretches of updates, after (0, 0)."""
+        stretch = self._totals[-1][0] / parts or 1
+        return list({math.ceil(totals[0] / stretch): totals for totals in self._totals}.values())
 
 
 class Status:
