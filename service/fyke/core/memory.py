@@ -95,7 +95,8 @@ def stack_bytes(_: Any, size: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         array = context.make_array(signature.return_type)(context, builder)
         data = cgutils.alloca_once(builder, ir.IntType(8), size.literal_value)
-        context.populate_array(array, data, [args[0]], [_I64(1)], _I64(1), meminfo=None)
+        layout = {"shape": [args[0]], "strides": [_I64(1)], "itemsize": _I64(1)}
+        context.populate_array(array, data=data, meminfo=None, **layout)
         return array._getvalue()
 
     return types.uint8[::1](size), generate

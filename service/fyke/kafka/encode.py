@@ -32,7 +32,8 @@ class Batch(NamedTuple):
     ) -> memoryview:
         """Fill in the producer and the checksum, in place, and return the bytes to send."""
         view = self.buffer.data
-        view[form.ATTRIBUTES + 1] = form.TRANSACTIONAL if transactional else 0
+        view[form.ATTRIBUTES + 1] &= form.CODEC
+        view[form.ATTRIBUTES + 1] |= form.TRANSACTIONAL if transactional else 0
         _PRODUCER.pack_into(view, form.PRODUCER, producer, epoch, sequence)
         struct.pack_into(">I", view, form.CRC, crc32c(view[form.ATTRIBUTES :]))
         return view
