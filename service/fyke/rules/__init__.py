@@ -1,1 +1,5 @@
-"""Rule files, in fyke's own format and in those of other tools."""
+"""Files of rules, ours and other tools', read into `Rule`s."""
+
+from fyke.rules.load import FORMATS, load_rules
+
+__all__ = ["FORMATS", "load_rules"]
