@@ -71,9 +71,19 @@ class Options(
         return () if isinstance(self.actions, int) else self.actions
 
     @property
+    def reward_span(self) -> float:
+        """The width of `reward_range`, or 0 without one."""
+        return self.reward_range[1] - self.reward_range[0] if self.reward_range else 0.0
+
+    @property
     def dimensions(self) -> int:
         """The length of a state that is a vector, or 0 where states are integers and strings."""
         return 0
+
+    @property
+    def untried(self) -> tuple[float, float]:
+        """What an action that was never tried is worth: when exploring, and when exploiting."""
+        return 0.0, 0.0
 
     def __post_init__(self) -> None:
         names = self.action_names
@@ -117,6 +127,10 @@ class TemporalOptions(Options, frozen=True, kw_only=True):
 
     _binding: ClassVar[tuple[str, ...]] = ("actions", "gamma", "initial")
 
+    @property
+    def untried(self) -> tuple[float, float]:
+        return self.initial, self.initial
+
     def __post_init__(self) -> None:
         super().__post_init__()
         epsilon, heat = as_schedule(self.epsilon), as_schedule(self.temperature)
@@ -156,6 +170,11 @@ class LinearOptions(TemporalOptions, frozen=True, kw_only=True, tag="linear"):
     def dimensions(self) -> int:
         return self.features or len(self.low)
 
+    @property
+    def untried(self) -> tuple[float, float]:
+        weight = self.initial / self.tilings
+        return weight, weight
+
     def __post_init__(self) -> None:
         super().__post_init__()
         _require(
@@ -168,6 +187,7 @@ class LinearOptions(TemporalOptions, frozen=True, kw_only=True, tag="linear"):
             and all(0 < b - a < math.inf for a, b in zip(self.low, self.high, strict=True)),
             "low and high must be finite and of one length, and each low below its high",
         )
+        _require(not (self.features and self.initial), "initial needs tiles, not given features")
         _require(1 <= self.tilings <= 256, "tilings must be from 1 to 256")
         _require(1 <= self.tiles <= 65_536, "tiles must be from 1 to 65,536")
         _require(
@@ -180,6 +200,12 @@ class PlannerOptions(Options, frozen=True, kw_only=True):
     """What the learners that count transitions and plan on them share."""
 
     _binding: ClassVar[tuple[str, ...]] = ("actions", "forgetting", "reward_range")
+
+    @property
+    def untried(self) -> tuple[float, float]:
+        # An episode may end at once, so the worth of one step alone also bounds a return.
+        low, high = self.reward_range or (0, 0)
+        return max(high, high / (1 - self.gamma)), min(low, low / (1 - self.gamma))
 
     def __post_init__(self) -> None:
         super().__post_init__()

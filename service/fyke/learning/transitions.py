@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fyke.core.errors import FykeError
 from fyke.core.records import Bytes, Floats, Ints
 
 Flags = NDArray[np.bool_]
@@ -54,6 +55,10 @@ KINDS = {
 _NO_INTS = np.empty(0, np.int64)
 _NO_MASKS = np.empty((0, 0), np.bool_)
 _NO_VECTORS = np.empty((0, 0))
+
+
+class TransitionError(FykeError, ValueError):
+    """A transition, or a state or action on its own, cannot be used."""
 
 
 class Transitions(NamedTuple):
