@@ -1,0 +1,1 @@
+"""The scan job: text in, matches out, from Kafka or from files."""
