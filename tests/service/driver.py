@@ -1,4 +1,4 @@
-"""Drives the service from outside, as a user's programs would: it imports nothing of fyke's.
+"""Drives the service from outside, as a user's programs would, with confluent-kafka and msgpack.
 
     with Service(kafka, tmp_path) as service:
         service.configure(rules={"e": r"ERROR \\d"}, models={"m": {"algorithm": "rmax", ...}})
@@ -33,6 +33,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
+from fyke.local.tether import Tethered
 from tests.support import FYKE, run_fyke
 
 DEADLINE = 180
@@ -64,12 +65,12 @@ def headers(message):
 class Worker:
     """One `fyke serve` process, with its output in a file."""
 
-    def __init__(self, command, log_path, env):
+    def __init__(self, command, log_path, env, **options):
         self._log_path = log_path
         self.expected_to_run = True
         with open(log_path, "wb") as log:
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | env
+            self.process = Tethered(
+                command, stdout=log, stderr=log, env=os.environ | env, **options
             )
 
     @property
@@ -90,8 +91,8 @@ class Worker:
         assert self.wait() == 0, self.log[-4000:]
 
     def kill(self):
-        self.process.kill()
-        self.wait()
+        self.expected_to_run = False
+        self.process.end()
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)
@@ -182,10 +183,14 @@ class Service:
         scanned = [entry["topic"] for entry in self.settings.get("scan", {}).get("inputs", [])]
         return scanned + [learn[key] for key in ("input", "steps") if key in learn]
 
-    def start(self, command=FYKE, env=None):
+    def start(self, command=FYKE, env=None, **options):
         """Start a worker, without waiting for it."""
+        return self.launch([*command, "serve", self.config], env, **options)
+
+    def launch(self, command, env=None, **options):
+        """Start any program that is to be watched and ended like a worker."""
         log = self.folder / f"worker-{len(self.workers)}.log"
-        self.workers.append(Worker([*command, "serve", str(self.config)], log, env or {}))
+        self.workers.append(Worker(list(map(str, command)), log, env or {}, **options))
         return self.workers[-1]
 
     def run(self, command, *args, **options):
@@ -292,15 +297,15 @@ class Service:
         held = (member.assignment.topic_partitions for member in group.members)
         return [[(at.topic, at.partition) for at in partitions] for partitions in held]
 
-    def settle(self):
-        """Wait until the group's offsets are at the end of every input.
+    def settle(self, ends=None):
+        """Wait until the group's offsets are at the end of every input, or at `ends`.
 
         Matches and rejections are then committed. Policies and forwarded transitions may follow.
         """
 
         def caught_up():
-            ends, offsets = self.ends(*self.inputs()), self.committed()
-            return ends and all(offsets.get(at, 0) >= end for at, end in ends.items() if end)
+            goal, offsets = ends or self.ends(*self.inputs()), self.committed()
+            return goal and all(offsets.get(at, 0) >= end for at, end in goal.items() if end)
 
         self.until(caught_up, "end of the group's lag")
 
@@ -328,15 +333,15 @@ class Service:
             return messages
         with contextlib.closing(self.consumer(**{"enable.partition.eof": True})) as consumer:
             consumer.assign([TopicPartition(topic, number, -2) for number in waiting])
-            end = time.monotonic() + DEADLINE
+            end, at_end = time.monotonic() + DEADLINE, KafkaError._PARTITION_EOF
             while waiting:
                 assert time.monotonic() < end, f"a transaction stays open on {topic} {waiting}"
                 for message in consumer.consume(10_000, 0.02):
-                    if not message.error():
+                    error, number = message.error(), message.partition()
+                    if not error:
                         messages.append(message)
-                    elif message.error().code() == KafkaError._PARTITION_EOF:
-                        if message.offset() >= waiting.get(message.partition(), 0):
-                            waiting.pop(message.partition(), None)
+                    elif error == at_end and message.offset() >= waiting.get(number, 0):
+                        waiting.pop(number, None)
         return sorted(messages, key=lambda message: (message.partition(), message.offset()))
 
     def matches(self):
