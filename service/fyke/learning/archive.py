@@ -28,7 +28,8 @@ class Archive:
         self._figures = np.zeros((0, tb.FIGURES))
         self._runs = np.zeros((0, 3), np.int64)
         """The model, first position and end of each stored run of ids."""
-        self._digests: dict[tuple[int, int], Ints] = {}
+        self._latest = saved.Latest()
+        self._ids: list[Ints] = []
 
     def add_model(self, prefix: bytes) -> None:
         start = self._bounds[self._models]
@@ -93,17 +94,21 @@ class Archive:
             value = Spans(digests, 8 * starts[piece], 8 * counts[piece])
             yield self.records(model[piece], saved.IDS, [fixed(first[piece])], value)
 
-    def split(self, model: Ints, records: Records) -> Iterator[tuple[int, Stored]]:
-        """Sort stored records by kind. Only runs of ids are ever deleted one by one."""
-        wanted = model >= 0
-        model, records = model[wanted], select(records, wanted)
-        sizes = self.prefix_sizes(model)
-        require(sizes < records.key_size, "a key is cut short")
-        at = records.key_start + sizes
-        kinds = records.data[at]
-        for kind in np.unique(kinds).tolist():
-            which = (kinds == kind) & ((records.value_size != NULL) | (kind == saved.IDS))
-            if which.any():
+    def restore(self, model: Ints, records: Records) -> None:
+        """Take stored records in log order."""
+        wanted = (model >= 0) & (records.key_size >= 0)
+        self._latest.add(model[wanted], select(records, wanted))
+
+    def stored(self) -> Iterator[tuple[int, Stored]]:
+        """Yield the records that are still live, by kind."""
+        latest, self._latest = self._latest, saved.Latest()
+        for model, records in latest.drain():
+            sizes = self.prefix_sizes(model)
+            require(sizes < records.key_size, "a key is cut short")
+            at = records.key_start + sizes
+            kinds = records.data[at]
+            for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+                which = kinds == kind
                 yield kind, Stored(model[which], select(records, which), at[which] + 1)
 
     def restore_rows(self, table: tb.Table, rows: Ints, stored: Stored) -> None:
@@ -118,17 +123,17 @@ class Archive:
         if kind == saved.MODEL:
             table.figures[stored.model] = stored.values(np.dtype(("<f8", (tb.FIGURES,))))
             return
-        keys = zip(stored.model.tolist(), stored.number(np.int64).tolist(), strict=True)
-        for key, digests in zip(keys, stored.arrays(), strict=True):
-            if digests is None:
-                self._digests.pop(key, None)
-            else:
-                self._digests[key] = digests
+        first, (counts, digests) = stored.number(np.int64), stored.integers()
+        runs = np.column_stack([stored.model, first, first + counts])
+        self._runs = np.concatenate([self._runs, runs])
+        position = np.arange(len(digests)) + (first - counts.cumsum() + counts).repeat(counts)
+        self._ids.append(np.column_stack([stored.model.repeat(counts), position, digests]))
 
     def restored(self, table: tb.Table) -> None:
         """Check that the records belong together, and count them all as saved."""
         count, figures = len(self._index), table.figures[: self._models]
-        require((figures[:, tb.STATES] >= 0) & (figures[:, tb.IDS] >= 0), "a count is negative")
+        counts = figures[:, [tb.UPDATES, tb.STATES, tb.IDS]]
+        require((counts >= 0) & (counts % 1 == 0) & (counts < 2**53), "a count is no count")
         rows = np.flatnonzero(table.place[:count] >= 0)
         model, states = self._index.models(rows), figures[:, tb.STATES].astype(np.int64)
         require(np.bincount(model, minlength=len(states)) == states, "some states are missing")
@@ -137,15 +142,10 @@ class Archive:
         table.marks[:count] = tb.UNPUBLISHED
         self._figures[: self._models] = figures
 
-        keys = sorted(self._digests)
-        runs = [self._digests.pop(key) for key in keys]
-        counts = np.array([len(run) for run in runs], np.int64)
-        model, first = np.array(keys, np.int64).reshape(-1, 2).T
-        self._runs = np.column_stack([model, first, first + counts])
-        apart = (np.diff(model) > 0) | (first[1:] >= self._runs[:-1, 2])
-        inside = (first >= 0) & (first + counts <= figures[model, tb.IDS])
-        require(apart.all() and inside.all(), "runs of ids overlap")
-        if runs:
-            position = np.arange(counts.sum()) + (first - counts.cumsum() + counts).repeat(counts)
-            log = np.column_stack([model.repeat(counts), position, np.concatenate(runs)])
+        if self._ids:
+            log, self._ids = np.concatenate(self._ids), []
+            log = log[np.lexsort([log[:, POSITION], log[:, MODEL]])]
+            apart = np.diff(log[:, :DIGEST], axis=0).any(axis=1)
+            inside = log[:, POSITION] < figures[log[:, MODEL], tb.IDS]
+            require(apart.all() and (inside & (log[:, POSITION] >= 0)).all(), "runs of ids overlap")
             self._window.load(log, table.figures)

@@ -20,7 +20,7 @@ from fyke.core.jit import kernel, routine
 from fyke.core.records import Bytes, Floats, Ints
 from fyke.learning.index import Rows
 from fyke.learning.links import EMPTY, ROOM, START, Links, link
-from fyke.learning.sweeps import System
+from fyke.learning.sweeps import System, close_row
 from fyke.learning.table import COUNT, UNPUBLISHED, Table, count_try, note_masks, tally
 from fyke.learning.transitions import TERMINATED, Transitions
 
@@ -270,9 +270,9 @@ def follow(
     """Fill in the system of the `greedy` actions, whose constant holds the residuals."""
     filled = 0
     for row in range(len(greedy)):
-        system.bounds[row] = first = filled
+        first, stays = filled, 0.0
         if greedy[row] >= 0 and cells[row, greedy[row], WEIGHT]:
-            pair, stays = row * cells.shape[1] + greedy[row], 0.0
+            pair = row * cells.shape[1] + greedy[row]
             share = gamma / cells[row, greedy[row], WEIGHT]
             for at in range(edges.bounds[pair], edges.bounds[pair + 1]):
                 if edges.successors[at] == row:
@@ -281,11 +281,7 @@ def follow(
                     system.columns[filled] = edges.successors[at]
                     system.weights[filled] = share * edges.weights[at]
                     filled += 1
-            if stays:
-                system.constant[row] /= 1 - stays
-                for at in range(first, filled):
-                    system.weights[at] /= 1 - stays
-    system.bounds[len(greedy)] = filled
+        close_row(system, row, first, filled, system.constant[row], stays)
 
 
 @kernel

@@ -17,8 +17,10 @@ from fyke.core.jit import kernel, routine
 from fyke.core.keys import Keys, KeyTable
 from fyke.core.memory import grown, load8, trailing_zeros
 from fyke.core.records import Bytes, Ints
+from fyke.core.text import is_utf8
 from fyke.learning.transitions import (
     ABSENT,
+    BAD_STATE,
     INTEGER,
     MAX_STATE_BYTES,
     TERMINATED,
@@ -28,10 +30,11 @@ from fyke.learning.transitions import (
 
 Rows = NDArray[np.uint32]
 
+NO_LIMIT = 1 << 62
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
 _APART = 0x2545F4914F6CDD1D
 _SLOT = np.dtype([("code", np.int64), ("tag", np.uint32), ("row", np.uint32)])
-_FULL, _OVER_LIMIT = -1, -2
+_FULL = -1
 
 
 class Spans(NamedTuple):
@@ -86,7 +89,7 @@ def _search(index: _Arrays, code: int, tag: int) -> int:
 def _row(
     index: _Arrays, texts: Keys, data: Bytes, model: int, code: int, size: int, limit: int
 ) -> int:
-    """Return a state's row, which may be new, or else _FULL or _OVER_LIMIT."""
+    """Return a state's row, which may be new, or else _FULL or minus a verdict."""
     tag, may_add = 2 * model + 2, index.rows_of[model] < limit
     if size >= 0:
         start = code
@@ -94,15 +97,17 @@ def _row(
         if not is_integer:
             tag += 1
             code = keys.find(texts, data, start, size)
+            if code < 0 and not is_utf8(data, start, size):
+                return -BAD_STATE
             if code < 0 and may_add:
                 code = keys.add(texts, data, start, size)
             if code < 0:
-                return _FULL if may_add else _OVER_LIMIT
+                return _FULL if may_add else -TOO_MANY_STATES
     slot = index.slots[_search(index, code, tag)]
     if not slot.tag:
         row = index.count[0]
         if not may_add or row == len(index.code):
-            return _FULL if may_add else _OVER_LIMIT
+            return _FULL if may_add else -TOO_MANY_STATES
         slot.code, slot.tag, slot.row = code, tag, row
         index.code[row], index.tag[row] = code, tag
         index.count[0] += 1
@@ -143,7 +148,7 @@ def _resolve(
         if following < 0:
             if following == _FULL:
                 return signed
-            verdict[i] = TOO_MANY_STATES
+            verdict[i] = -following
         rows[at, 0], rows[at, 1] = row, following
     return stop
 
@@ -237,12 +242,12 @@ class StateIndex:
         _fill_slots(self._arrays)
 
     def rows(self, model: Ints, data: Bytes, value: Ints, size: Ints) -> Ints:
-        """Return the rows of some well-formed states, new where need be."""
+        """Return the rows of some states, new where need be, and -1 for text that is not UTF-8."""
         count = len(value)
-        zeros, rows = np.zeros(count, np.uint8), np.empty((count, 2), np.uint32)
-        batch = Transitions(value, value, np.empty(0), value, zeros, model, data, size)
-        self.resolve(batch, zeros, rows, range(count), False, 1 << 62)
-        return rows[:, 0].astype(np.int64)
+        verdict, rows = np.zeros(count, np.uint8), np.empty((count, 2), np.uint32)
+        batch = Transitions(value, value, np.empty(0), value, verdict, model, data, size)
+        self.resolve(batch, verdict, rows, range(count), False, NO_LIMIT)
+        return np.where(verdict, -1, rows[:, 0].astype(np.int64))
 
     def models(self, rows: Ints | slice) -> Ints:
         """Return the model of each row."""

@@ -42,7 +42,9 @@ def as_action(options: Options, action: Any) -> int:
     if isinstance(action, str):
         if action in names:
             return names.index(action)
-    elif isinstance(action, numbers.Real) and 0 <= action < options.action_count and action % 1 == 0:  # type: ignore[operator]
+    elif (
+        isinstance(action, numbers.Real) and 0 <= action < options.action_count and action % 1 == 0
+    ):  # type: ignore[operator]
         return int(action)  # type: ignore[call-overload]
     known = ", ".join(names) or f"0 to {options.action_count - 1}"
     shown = action.item() if isinstance(action, np.generic) else action
@@ -76,7 +78,7 @@ def as_mask(options: Options, mask: Any) -> Flags:
 
 def as_vectors(options: Options, states: Any) -> Floats:
     """Return one state or many as rows of numbers."""
-    vectors = _numbers(states, "a state")
+    vectors = as_numbers(states, "a state")
     if vectors.ndim > 2 or (vectors.shape[-1] != options.dimensions and options.dimensions > 1):
         raise TransitionError(f"a state must be a vector of {options.dimensions} numbers")
     return vectors.reshape(-1, options.dimensions)
@@ -84,9 +86,11 @@ def as_vectors(options: Options, states: Any) -> Floats:
 
 def is_column(value: Any) -> bool:
     """Tell an array or a list from a scalar."""
-    return hasattr(value, "__len__") and not isinstance(value, str | bytes) and getattr(
-        value, "ndim", 1
-    ) > 0
+    return (
+        hasattr(value, "__len__")
+        and not isinstance(value, str | bytes)
+        and getattr(value, "ndim", 1) > 0
+    )
 
 
 def _usable(array: NDArray[Any], kind: type[np.generic]) -> NDArray[Any]:
@@ -97,7 +101,8 @@ def _usable(array: NDArray[Any], kind: type[np.generic]) -> NDArray[Any]:
     return array.copy()
 
 
-def _numbers(values: Any, what: str) -> Floats:
+def as_numbers(values: Any, what: str) -> Floats:
+    """Return anything numeric as an array of at least one dimension."""
     try:
         array = np.asarray(values)
         if array.dtype.kind in "biufO":
@@ -163,7 +168,7 @@ def action_column(options: Options, values: Any, optional: bool = False) -> Ints
 def _flag_column(values: Any, name: str) -> NDArray[np.uint8]:
     array = np.asarray(values)
     if array.dtype != np.bool_:
-        array = _numbers(values, name)
+        array = as_numbers(values, name)
         if not np.all((array == 0) | (array == 1)):
             raise TransitionError(f"{name} must be true or false")
     return _usable(array, np.bool_).view(np.uint8)
@@ -221,7 +226,7 @@ def as_batch(options: Options, given: Mapping[str, Any]) -> Transitions:
         raise TransitionError(f"{min(missing)} is missing")
     action = action_column(options, columns["action"])
     count = len(action)
-    fields: dict[str, Any] = {"action": action, "reward": _numbers(columns["reward"], "a reward")}
+    fields: dict[str, Any] = {"action": action, "reward": as_numbers(columns["reward"], "a reward")}
     if fields["reward"].ndim != 1:
         raise TransitionError("a reward must be one number")
     flags = _flag_column(columns.get("terminated", np.zeros(count, np.bool_)), "terminated")

@@ -18,11 +18,11 @@ from fyke.core.memory import grown
 from fyke.core.records import NULL, Bytes, Floats, Ints, Records
 from fyke.learning import table as tb
 from fyke.learning.archive import Archive
-from fyke.learning.index import Rows, StateIndex
+from fyke.learning.index import NO_LIMIT, Rows, StateIndex
 from fyke.learning.inputs import Single, as_batch
 from fyke.learning.options import ALGORITHMS, OptionError, Options, parse
 from fyke.learning.policy import Entries, Policy
-from fyke.learning.saved import ROW, Stored
+from fyke.learning.saved import ROW, Stored, require
 from fyke.learning.screen import DIVERGENCE, Screen
 from fyke.learning.transitions import (
     HAS_MASK,
@@ -143,7 +143,7 @@ class Learner(ABC):
         if bad >= 0:
             where = f"transition {bad}: " if len(verdict) > 1 else ""
             raise TransitionError(where + self.reason(batch, bad, verdict[bad]))
-        self._learn(batch, verdict, 1 << 62)
+        self._learn(batch, verdict, NO_LIMIT)
         self._require_sound(0)
 
     def add_model(self, prefix: bytes = b"") -> int:
@@ -272,8 +272,7 @@ class Learner(ABC):
 
     def restore(self, model: Ints, records: Records) -> None:
         """Take saved records in log order, each with its model's number, or -1 to skip it."""
-        for kind, stored in self._archive.split(model, records):
-            self._restore(kind, stored)
+        self._archive.restore(model, records)
 
     def _restore(self, kind: int, stored: Stored) -> None:
         if kind == ROW:
@@ -285,11 +284,14 @@ class Learner(ABC):
     def _restored_rows(self, stored: Stored) -> Ints:
         """Read a state from each key, and return its row."""
         rows = self._index.rows(stored.model, stored.data, *stored.state())
+        require(rows >= 0, "a state is not UTF-8")
         self._fit_table()
         return rows
 
     def restored(self) -> None:
         """Finish restoring, or raise `StateError`."""
+        for kind, stored in self._archive.stored():
+            self._restore(kind, stored)
         self._archive.restored(self._table)
         self._table = self._table._replace(masked=bool(self._table.blocked.any()))
 

@@ -111,6 +111,23 @@ class Policy:
                 return planned
         return _best_of(q, counts, allowed)
 
+    def best_of_vectors(self, vectors: Floats) -> Ints:
+        """Return a linear policy's `best_index` for each of many states."""
+        assert self._features
+        chosen, entries = np.empty(len(vectors), np.int64), self.entries
+        q = np.vstack([entries.q, self._blank(1).q])
+        tried = np.vstack([entries.counts, self._blank(1).counts]) > 0
+        length = max(1, 1_000_000 // (self._features.active * q.shape[1]))
+        for start in range(0, len(vectors), length):
+            numbers, strengths = self._features(vectors[start : start + length])
+            distinct, which = np.unique(numbers, return_inverse=True)
+            rows = np.array([self._row(number) for number in distinct.tolist()])[which]
+            values = np.einsum("if,ifa->ia", strengths, q[rows])
+            known = (tried[rows] & (strengths != 0)[:, :, None]).any(axis=1)
+            values[~known & known.any(axis=1, keepdims=True)] = -np.inf
+            chosen[start : start + length] = values.argmax(axis=1)
+        return chosen
+
     def value(self, state: State) -> float:
         """Return the estimated worth of exploiting from the state."""
         if self._features:

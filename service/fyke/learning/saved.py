@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from fyke.core.errors import StateError
 from fyke.core.jit import kernel
-from fyke.core.memory import copy
+from fyke.core.keys import KeyTable
+from fyke.core.memory import copy, grown
 from fyke.core.records import NULL, Bytes, Ints, Records
 from fyke.learning.index import Spans, unpack
 from fyke.learning.transitions import ABSENT, MAX_STATE_BYTES
@@ -104,9 +105,64 @@ class Stored:
         require(size == layout.itemsize, "a value has the wrong size")
         return np.frombuffer(gathered(self.data, start, size), layout)
 
-    def arrays(self) -> Iterator[Ints | None]:
-        """Yield each value as an array of integers, or None where it deletes its key."""
+    def integers(self) -> tuple[Ints, Ints]:
+        """Return how many integers each value holds, and all of them."""
         start, size = self._records.value_start, self._records.value_size
-        require((size == NULL) | (size % 8 == 0), "a value has the wrong size")
-        for at, length in zip(start.tolist(), size.tolist(), strict=True):
-            yield None if length == NULL else self.data[at : at + length].copy().view(np.int64)
+        require(size % 8 == 0, "a value has the wrong size")
+        return size // 8, gathered(self.data, start, size).view(np.int64)
+
+
+class Latest:
+    """Keeps the last value of each key of a log, in memory that follows what is still live.
+
+    Nothing is judged until the log has ended: a model that was reset leaves records of another
+    shape, and then deletes them.
+    """
+
+    def __init__(self) -> None:
+        self._keys = KeyTable()
+        self._piece_of = np.zeros(0, np.int64)
+        self._pieces: dict[int, tuple[Ints, Ints, Ints, Bytes]] = {}
+        """By number: the ids of keys, their models, their values' sizes and the values."""
+        self._count = self._held = self._live = 0
+
+    def add(self, model: Ints, records: Records) -> None:
+        """Take the next records."""
+        ids = self._keys.add_spans(records.data, records.key_start, records.key_size)
+        self._piece_of = grown(self._piece_of, self._keys.id_limit)
+        self._piece_of[ids] = np.arange(len(ids))
+        last = self._piece_of[ids] == np.arange(len(ids))
+        self._piece_of[ids] = self._count
+        kept = last & (records.value_size != NULL)
+        size = records.value_size[kept]
+        values = gathered(records.data, records.value_start[kept], size)
+        self._pieces[self._count] = ids[kept], model[kept], size, values
+        self._count += 1
+        self._held += len(values) + 24 * len(size)
+        if self._held > 2 * self._live + 8 * _PIECE_BYTES:
+            self._drop_replaced()
+
+    def _drop_replaced(self) -> None:
+        self._live = 0
+        for number, (ids, model, size, values) in list(self._pieces.items()):
+            kept = self._piece_of[ids] == number
+            if not kept.all():
+                values = gathered(values, (size.cumsum() - size)[kept], size[kept])
+                self._pieces[number] = ids[kept], model[kept], size[kept], values
+            if not kept.any():
+                del self._pieces[number]
+            self._live += len(values) + 24 * int(kept.sum())
+        self._held = self._live
+
+    def drain(self) -> Iterator[tuple[Ints, Records]]:
+        """Yield the live records after their models, in pieces of a few MB, and let go of them."""
+        self._drop_replaced()
+        numbers, keys = list(self._pieces), self._keys.arrays
+        sizes = np.array([len(self._pieces[number][3]) for number in numbers], np.int64)
+        for some in pieces(sizes):
+            parts = zip(*map(self._pieces.pop, numbers[some]), strict=True)
+            ids, model, size, values = map(np.concatenate, parts)
+            key_size = keys.size[ids].astype(np.int64)
+            data = np.concatenate([values, gathered(keys.text, keys.start[ids], key_size)])
+            key_start = len(values) + key_size.cumsum() - key_size
+            yield model, Records(data, key_start, key_size, size.cumsum() - size, size, ids, ids)

@@ -43,7 +43,9 @@ class Screen:
             case t.OUT_OF_RANGE:
                 return f"reward {reward} is outside reward_range {list(self._limits[1:3])}"
             case t.BAD_STATE:
-                return f"state or next_state is missing, or over {t.MAX_STATE_BYTES} bytes long"
+                return (
+                    f"state or next_state is missing, not UTF-8 or over {t.MAX_STATE_BYTES} bytes"
+                )
             case t.BAD_VECTOR:
                 return f"state or next_state holds NaN or a number beyond {MAX_REWARD:g}"
             case t.MASKED:

@@ -25,6 +25,16 @@ class System(NamedTuple):
 
 
 @routine
+def close_row(system: System, row: int, first: int, end: int, constant: float, own: float) -> None:
+    """Finish a row whose entries are filled in, by dividing out the weight of its own unknown."""
+    system.bounds[row], system.bounds[row + 1] = first, end
+    system.constant[row] = constant / (1 - own)
+    if own:
+        for at in range(first, end):
+            system.weights[at] /= 1 - own
+
+
+@routine
 def _row(system: System, x: Floats, row: int) -> float:
     at = np.uint64(row)
     value = system.constant[at]
