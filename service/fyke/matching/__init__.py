@@ -1,1 +1,8 @@
-"""Pattern text to tree to automaton to match ends. No I/O, no clock."""
+"""Pattern text -> tree -> automaton -> ends. No I/O, no clock."""
+
+from fyke.matching.matcher import Matcher, Stream
+from fyke.matching.scanning import Ends
+from fyke.matching.streams import SavedStreamError, Streams
+from fyke.matching.syntax import PatternError
+
+__all__ = ["Ends", "Matcher", "PatternError", "SavedStreamError", "Stream", "Streams"]

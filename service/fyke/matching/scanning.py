@@ -1,0 +1,202 @@
+"""One thread's engines and buffers, and the loop that keeps the kernel going."""
+
+import functools
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from fyke.core.records import Bytes, Ints
+from fyke.matching.automaton import Compiled
+from fyke.matching.groups import MAX_PIECES, Part, Running
+from fyke.matching.kernels import driver
+from fyke.matching.kernels.layout import BLOCK, TILE, Piece, Scanner, Work
+from fyke.matching.kernels.survey import spread_tails
+from fyke.matching.planner import FIRST_REVIEW, Planner, survey
+
+if TYPE_CHECKING:
+    from fyke.matching.streams import Streams
+
+BUDGET = 1 << 16
+"""How many ends a batch gathers, by default, before it hands them over."""
+MAX_SPANS = (1 << 31) - 1
+NO_SLOTS = np.zeros(0, np.int64)
+
+_SAMPLE = 1 << 15
+
+
+class Ends(NamedTuple):
+    """Part of a batch's ends, as columns sorted by span, then end, then rule.
+
+    So far, `done` spans are wholly scanned, and `consumed` bytes of the next.
+    """
+
+    span: Ints
+    rule: Ints
+    end: Ints
+    done: int
+    consumed: int
+
+
+@functools.cache
+def load_kernel() -> Any:
+    """Return the scan, compiled once for all arrays, whether or not they can be written."""
+    data, ints = (types.Array(item, 1, "C", readonly=True) for item in (types.uint8, types.int64))
+    driver.scan.compile((types.int64, types.int64, data, ints, ints, ints, types.int64))
+    driver.scan.disable_compile()
+    return driver.scan
+
+
+class Engines:
+    """Runs compiled rules. Whoever calls a kernel on this memory must hold `lock`."""
+
+    def __init__(self, compiled: Compiled, memory: int, plan: list[Part] | None = None) -> None:
+        self.compiled, self.memory, self.lock = compiled, memory, threading.Lock()
+        automaton, nodes = compiled.automaton, 2 * compiled.automaton.size
+        self.work = Work(
+            automaton=automaton,
+            marks=np.zeros(nodes, np.int64),
+            stack=np.empty(2 * nodes, np.int32),
+            found=np.empty(nodes, np.int32),
+            accepted=np.empty(nodes, np.int32),
+            events=np.empty(4 * nodes, np.int32),
+        )
+        # The smallest block can end each rule at every offset, in two engines.
+        self._block_ends = max(2 * BLOCK, 4 * driver.SMALLEST_BLOCK * compiled.rule_count)
+        self.scanner = Scanner(
+            automaton=automaton,
+            work=self.work,
+            block_limit=BLOCK,
+            pieces=Piece.rows(MAX_PIECES),
+            stage=np.empty(BLOCK + TILE, np.uint8),
+            trace=np.empty(TILE + 64, np.int32),
+            ends=np.empty(2 * (BUDGET + self._block_ends), np.int64),
+            spare=np.empty(2 * self._block_ends, np.int64),
+            muted=np.zeros(compiled.rule_count, np.int64),
+            sample=np.empty(_SAMPLE, np.uint8),
+            fuel=FIRST_REVIEW,
+        )
+        self.planner: Planner | None = Planner(compiled)
+        self.running: list[Running] = []
+        self.retired = {"misses": 0, "clears": 0}
+        self._sample = b""
+        self.install(plan or [Part(np.arange(compiled.rule_count))])
+
+    def install(self, plan: list[Part]) -> None:
+        """Carry out a plan from now on. Streams hold nodes, so they need no change."""
+        for name in self.retired:
+            self.retired[name] += sum(getattr(run.group.cache, name) for run in self.running)
+        share = self.memory // len(plan)
+        self.running = [Running(self.compiled, self.work, part, share) for part in plan]
+        nodes = 2 * self.compiled.automaton.size * len(plan)
+        self.scanner.left = np.empty(nodes + BLOCK, np.int32)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Tell the kernel of a change to the groups."""
+        scanner, groups = self.scanner, [running.group for running in self.running]
+        scanner.groups = [group.address for group in groups]
+        scanner.staging = any(group.lanes for group in groups)
+        scanner.unordered = len(groups) > 1 or self.running[0].part.cuts is not None
+        scanner.spent = sum(map(driver.cost.py_func, groups))
+
+    def warm_up(self) -> None:
+        """Load the kernels that only a change of plan needs."""
+        with self.lock:
+            survey(self.work, self.running[0], b"")
+            spread_tails(self.work.address, np.zeros(self.compiled.automaton.size, np.uint8))
+
+    def sample(self) -> bytes:
+        """Return some of the latest text."""
+        self._sample = (self._sample + self.scanner.sample[: self.scanner.sampled].tobytes())[
+            -_SAMPLE:
+        ]
+        self.scanner.sampled = 0
+        return self._sample
+
+    def run(
+        self, streams: "Streams", data: Bytes, spans: tuple[Ints, Ints, Ints], budget: int
+    ) -> bool:
+        """Scan on until the spans are done, which returns True, or there are `budget` ends."""
+        scan, address = load_kernel(), self.scanner.address
+        while status := scan(address, streams.store.address, data, *spans, budget):
+            if status == driver.BUDGET_SPENT:
+                return False
+            if status == driver.STORE_FULL:
+                streams.make_room(self.scanner.left_count)
+            elif self.planner:
+                self.planner.review(self)
+            else:
+                self.scanner.fuel = FIRST_REVIEW
+        return True
+
+    def batch(
+        self, streams: "Streams", data: Bytes, spans: tuple[Ints, Ints, Ints], budget: int
+    ) -> Iterator[Ends]:
+        """Yield the ends of checked spans, in parts."""
+        scanner, budget = self.scanner, min(max(budget, 1), BUDGET)
+        span = consumed = 0
+        finished = False
+        while not finished:
+            with self.lock:
+                scanner.span, scanner.consumed = span, consumed
+                scanner.end_count, scanner.rule_shift = 0, 32
+                finished = self.run(streams, data, spans, budget)
+                span, consumed = scanner.span, scanner.consumed
+                keys, ends = scanner.ends[: 2 * scanner.end_count].reshape(-1, 2).T
+                part = Ends(keys & 0xFFFFFFFF, keys >> 32, ends.copy(), span, consumed)
+            yield part
+
+    def collect(
+        self, streams: "Streams", data: Bytes, spans: tuple[Ints, Ints, Ints], rule_shift: int
+    ) -> Ints:
+        """Return all the ends of checked spans, two words each. The caller holds the lock."""
+        scanner = self.scanner
+        scanner.span = scanner.consumed = scanner.end_count = 0
+        scanner.rule_shift = rule_shift
+        buffer, scanned = scanner.ends, scanner.scanned
+        if self.run(streams, data, spans, BUDGET):
+            return buffer[: 2 * scanner.end_count].copy()
+        try:  # so many ends are written straight into an array of their likely size
+            total, finished = int(np.maximum(spans[1], 0).sum()), False
+            while not finished:
+                count = scanner.end_count
+                likely = count * total // max(scanner.scanned - scanned, 1) * 9 // 8
+                budget = max(min(likely, count + (1 << 27)), count * 3 // 2)
+                ends = np.empty(2 * (budget + self._block_ends), np.int64)
+                ends[: 2 * count] = scanner.ends[: 2 * count]
+                scanner.ends = ends
+                finished = self.run(streams, data, spans, budget)
+        finally:
+            scanner.ends = buffer
+        ends.resize(2 * scanner.end_count, refcheck=False)
+        return ends
+
+
+def as_text(data: Any) -> Bytes:
+    """View a buffer as bytes, and name the cause if it is none."""
+    if isinstance(data, str):
+        raise TypeError("ends count bytes, so the text must be bytes: encode it first")
+    if isinstance(data, bytes) or memoryview(data).c_contiguous:
+        return np.frombuffer(data, np.uint8)
+    return np.frombuffer(memoryview(data).tobytes(), np.uint8)
+
+
+def as_ints(values: Any) -> Ints:
+    """Return whole numbers as the array that kernels take."""
+    array = np.asarray(values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise ValueError("offsets, sizes and slots must be flat arrays of integers")
+    return np.require(array, np.int64, "CA")
+
+
+def checked_spans(data: Bytes, starts: Any, sizes: Any) -> tuple[Ints, Ints]:
+    """Return spans as arrays, if each lies within the data or has a negative size."""
+    starts, sizes = as_ints(starts), as_ints(sizes)
+    if len(starts) != len(sizes) or len(starts) > MAX_SPANS:
+        raise ValueError(f"a batch has a size for each start, and at most {MAX_SPANS:,} of them")
+    if ((sizes >= 0) & ((starts < 0) | (starts > len(data) - sizes))).any():
+        raise ValueError(f"a span lies outside the buffer of {len(data):,} bytes")
+    return starts, sizes
