@@ -39,6 +39,9 @@ from tests.support import FYKE, run_fyke
 DEADLINE = 180
 """Seconds. Long enough for a cold compile of the kernels on a busy machine."""
 
+QUICK = {"session_timeout_ms": 2000}
+"""Keys of [kafka] with which a killed worker's partitions move soon."""
+
 _CLIENT_LOG = logging.getLogger("librdkafka")
 
 
@@ -199,6 +202,12 @@ class Service:
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout
 
+    def reset(self, *args):
+        """Run `fyke reset`, require success, and return what it printed."""
+        done = run_fyke("reset", self.config, *args)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode()
+
     def until(self, condition, what="a condition", deadline=DEADLINE):
         """Return the first true result of `condition`. Errors of Kafka's count as false."""
         end, pause = time.monotonic() + deadline, 0.02
@@ -332,6 +341,7 @@ class Service:
         if not waiting:
             return messages
         with contextlib.closing(self.consumer(**{"enable.partition.eof": True})) as consumer:
+            consumer.list_topics(topic, DEADLINE)
             consumer.assign([TopicPartition(topic, number, -2) for number in waiting])
             end, at_end = time.monotonic() + DEADLINE, KafkaError._PARTITION_EOF
             while waiting:
