@@ -41,10 +41,9 @@ class Uncolored:
         named = slots[slots >= 0]
         self._cover(named)
         total = int(np.maximum(sizes, 0).sum())
-        # Each run but a span's first starts with an ESC. Spans that overlap can meet one twice.
-        codes = np.count_nonzero(data == ESC) if total <= len(data) <= 4 * total else total
-        runs, counts = np.empty((codes + len(slots), 2), np.int64), np.empty_like(slots)
-        kept, starts, sizes = np.empty(total, np.uint8), starts.copy(), sizes.copy()
+        runs = np.empty((escapes.most_runs(data, starts, sizes), 2), np.int64)
+        kept, counts = np.empty(total, np.uint8), np.empty_like(slots)
+        starts, sizes = starts.copy(), sizes.copy()
         streams = self._streams
         escapes.strip(data, starts, sizes, slots, streams, self._active, kept, runs, counts)
 
@@ -92,10 +91,9 @@ class Uncolored:
         self._inner.reset(slots)
         self._streams[slots[slots < len(self._streams)]] = 0
 
-    def moved_to(self, finder: "Finder") -> "Uncolored":
+    def move_to(self, finder: "Finder") -> None:
         """Carry the streams over to other rules."""
         self._inner = self._inner.moved_to(finder)
-        return self
 
     def offsets(self, slots: Ints) -> Ints:
         """Return how many bytes each stream has been fed."""
@@ -125,10 +123,7 @@ class Uncolored:
         return int(stream[MODE]), [column[in_reach].tolist() for column in runs]
 
     def _cover(self, slots: Ints) -> None:
-        known = len(self._streams)
         self._streams = grown(self._streams, int(slots.max(initial=-1)) + 1)
-        if len(self._streams) > known:
-            self._streams[known:, KEPT] = self._inner.offsets(np.arange(known, len(self._streams)))
 
     def _make_room(self, count: int) -> None:
         """Make sure that `count` more marks fit, by copying the live ones to a new array."""

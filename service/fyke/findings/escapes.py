@@ -42,8 +42,20 @@ def _skip(data: Bytes, at: int, end: int, mode: int) -> tuple[int, int]:
 
 
 @kernel
+def most_runs(data: Bytes, starts: Ints, sizes: Ints) -> int:
+    """Return a bound on the runs that `strip` finds: each but a span's first starts with ESC."""
+    count = 0
+    for i in range(len(starts)):
+        at, end = starts[i], starts[i] + sizes[i]
+        while at < end:
+            at, count = find_byte(data, at, end, ESC) + 1, count + 1
+        count += 1
+    return count
+
+
+@kernel
 def strip(
-    data: Bytes, starts: Ints, sizes: Ints, slots: Ints, streams: Ints, escape: int, out: Bytes,
+    data: Bytes, starts: Ints, sizes: Ints, slots: Ints, streams: Ints, active: bool, out: Bytes,
     runs: Ints, counts: Ints,
 ) -> None:  # fmt: skip
     """Replace each span with its kept bytes in `out`, and list its `counts` of `runs` in turn."""
@@ -53,7 +65,7 @@ def strip(
         kept, mode = (streams[slot, KEPT], streams[slot, MODE]) if slot >= 0 else (0, _TEXT)
         starts[i], first = to, run
         while at < end:
-            stop = find_byte(data, at, end, ESC) if escape else end
+            stop = find_byte(data, at, end, ESC) if active else end
             stop = stop if mode == _TEXT else at
             to, kept = copy(out, to, data, at, stop - at), kept + stop - at
             if stop == end:
@@ -141,7 +153,9 @@ def write_saved(
         at = write_varint(out, at, high - low)
         for k in range(low, high):
             for column in range(2):
-                at = write_varint(out, at, marks[k, column] - (marks[k - 1, column] if k > low else 0))
+                at = write_varint(
+                    out, at, marks[k, column] - (marks[k - 1, column] if k > low else 0)
+                )
         at = copy(out, at, data, starts[i], sizes[i])
         starts[i], sizes[i] = start, at - start
 
