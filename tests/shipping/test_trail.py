@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from fyke.shipping.trail import Position, Trail
-from tests.shipping.logs import RotatingLog
+from tests.shipping.rotating import RotatingLog
 
 
 class Reader:
