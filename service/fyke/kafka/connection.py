@@ -17,7 +17,7 @@ import numpy as np
 from aiokafka import errors as kafka
 from aiokafka.conn import AIOKafkaConnection
 
-from fyke.kafka.errors import NoAnswer, Refused, Unavailable
+from fyke.kafka.errors import NoAnswer, Refused, Unavailable, Unsupported
 from fyke.settings.kafka import KafkaSettings
 
 MAX_FRAME_BYTES = 128 << 20
@@ -47,6 +47,11 @@ def tls_context(settings: KafkaSettings) -> ssl.SSLContext | None:
                 + _cause(error)
             ) from None
     return context
+
+
+def sasl_password(settings: KafkaSettings) -> str | None:
+    """Return the password as it is now, so that a renewed file counts from the next connection."""
+    return _secret(settings.sasl_password, settings.sasl_password_file)
 
 
 def _secret(value: str | None, file: Path | None) -> str | None:
@@ -141,7 +146,7 @@ class Connection(AIOKafkaConnection):
             request_timeout_ms=settings.request_timeout_ms,
             sasl_mechanism=settings.sasl_mechanism,
             sasl_plain_username=settings.sasl_username,
-            sasl_plain_password=_secret(settings.sasl_password, settings.sasl_password_file),
+            sasl_plain_password=sasl_password(settings),
         )
 
     async def open(self, context: ssl.SSLContext | None) -> None:
@@ -195,7 +200,9 @@ class Connection(AIOKafkaConnection):
         try:
             body = request.prepare(self._versions)
         except (kafka.IncompatibleBrokerVersion, NotImplementedError) as error:
-            raise Refused(f"{self._name} is of a version that fyke cannot use: {error}") from None
+            raise Unsupported(
+                f"{self._name} is of a version that fyke cannot use: {error}"
+            ) from None
         number = self._next_correlation_id()
         header = body.build_request_header(number, self._client_id).encode()
         payload = body.encode()

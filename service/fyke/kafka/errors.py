@@ -9,6 +9,10 @@ class Refused(FykeError):
     """The cluster will not let this through until a person changes something."""
 
 
+class Unsupported(Refused):
+    """The broker does not know the request in any version that fyke speaks."""
+
+
 class Interrupted(FykeError):
     """The work in hand is lost, but starting it again from the beginning may succeed."""
 
