@@ -1,11 +1,10 @@
 """What a finder reports: columns for the main path, and one object a finding for people."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from fyke.core.records import NULL, Bytes, Ints
+from fyke.core.records import Bytes, Ints
 
 CUT = 1
 """A flag: the finding is longer than the history, and its text is only a part."""
@@ -57,15 +56,3 @@ class Finding(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     unconfirmed: bool = False
     severity: str | int | None = None
     tags: tuple[str, ...] = ()
-
-
-def read_span(text: bytes, start: int, size: int) -> str | None:
-    """Return a span of `Details.text` as a string."""
-    return None if size == NULL else text[start : start + size].decode(errors="replace")
-
-
-def captures_of(details: Details, text: bytes, first: int, names: Sequence[str]) -> dict:
-    """Return one event's captures by name."""
-    rows = slice(first, first + len(names))
-    spans = zip(details.capture_start[rows].tolist(), details.capture_size[rows].tolist(), strict=True)
-    return {name: read_span(text, *span) for name, span in zip(names, spans, strict=True)}

@@ -64,4 +64,6 @@ def check_keys(table: Iterable[str], known: Iterable[str]) -> None:
     for key in table:
         if key not in known:
             near = difflib.get_close_matches(key.lower(), known, 1)
-            raise RuleError(f"unknown key {key!r}" + (f": did you mean {near[0]!r}?" if near else ""))
+            raise RuleError(
+                f"unknown key {key!r}" + (f": did you mean {near[0]!r}?" if near else "")
+            )

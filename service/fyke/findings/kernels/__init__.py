@@ -1,0 +1,1 @@
+"""The second pass, compiled. `layout` describes its memory, and `step` is the way in."""

@@ -1,0 +1,200 @@
+"""One thread's memory for the second pass, and the loop that gives the kernel what it lacks."""
+
+import threading
+from collections.abc import Iterable
+from typing import Protocol
+
+import numpy as np
+
+from fyke.core.memory import grown
+from fyke.core.records import Bytes, Ints
+from fyke.findings.events import Details, Events
+from fyke.findings.kernels import layout, state, step
+from fyke.findings.kernels.layout import CONFIRM, DIRECT, MASK, SEARCH, Shortage
+from fyke.findings.kernels.search import BLOCK
+from fyke.findings.plan import Plan, digest
+from fyke.matching.scanning import Ends
+from fyke.matching.syntax import Ranges, charsets
+
+_GROWING = {
+    layout.NEEDS_QUEUE: "queue",
+    layout.NEEDS_EVENTS: "events",
+    layout.NEEDS_CAPTURES: "captures",
+    layout.NEEDS_OUT: "out",
+}
+_EVENT_COLUMNS = len(layout.Event.fields)
+
+
+class Store(Protocol):
+    """Where a set of streams keeps its state."""
+
+    rows: np.ndarray
+    arena: Bytes
+    used: int
+
+    def make_room(self, size: int) -> None: ...
+
+
+class Workspace:
+    """Runs a plan's tasks. Threads may share one, but take turns."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._lock = plan, threading.Lock()
+        self._tasks = tasks = layout.Task.rows(len(plan.tasks) + 1)  # the last is a spare
+        for name in {name for task in plan.tasks for name in task.fields}:
+            tasks[name][:-1] = [task.fields.get(name, 0) for task in plan.tasks]
+        tasks["kind"][-1] = layout.TEST
+        saved = np.flatnonzero(tasks["kind"] != layout.TEST)
+        maskers = np.flatnonzero(tasks["makes"] == MASK)
+        far = (tasks["kind"] == SEARCH) & (tasks["reach"] > plan.history - state.CONTEXT)
+        self._owners = np.array(plan.owners, np.int64).reshape(-1, 2)
+        self._unready = np.ones(len(self._owners), bool)
+        self._sets: dict[Ranges, tuple[int, int]] = {}
+        self._code_size = self._ranges_size = 0
+        longest = max(plan.history, BLOCK) + 8
+        self._work = layout.Work(
+            utf8=plan.utf8,
+            history=plan.history,
+            tasks=tasks,
+            tests=np.array(plan.tests, layout.Test.rows(0).dtype),
+            owners=self._owners.ravel(),
+            maskers=maskers,
+            masker_key=digest(np.sort(tasks["fingerprint"][maskers]).astype("<i8").tobytes()),
+            far_reaching=np.flatnonzero(far),
+            by_fingerprint=saved[np.argsort(tasks["fingerprint"][saved])],
+            lookback=plan.lookback,
+            keeps_last_line=plan.keeps_last_line,
+            masks_lines=(tasks["kind"][maskers] == CONFIRM).any(),
+            code=layout.Instruction.rows(0),
+            threads=layout.Thread.rows(0),
+            tables=[],
+            ranges=[],
+            stack=layout.Frame.rows(layout.STACK_FRAMES),  # only what is touched takes memory
+            memo=np.zeros(layout.MEMO_WORDS, np.int64),
+            registers=[],
+            ended=np.zeros(longest, np.uint8),
+            found=layout.Span.rows(longest),
+            suspended=layout.Thread.rows(0),
+            tickets=[],
+            byte_counts=np.zeros(256, np.int64),
+            scratch=[],
+            active=np.zeros(len(tasks), np.int32),
+            queue=layout.Candidate.rows(64),
+            hidden=[],
+            events=layout.Event.rows(64),
+            captures=layout.Capture.rows(64),
+            out=np.zeros(1 << 12, np.uint8),
+        )
+        self._hides = len(maskers) > 0
+        self.admit(2 * plan.history + 2 * BLOCK)
+
+    @property
+    def span(self) -> int:
+        """The span that the last run stopped at."""
+        return self._work.span
+
+    def admit(self, kept: int) -> None:
+        """Make room for streams that have kept this much text."""
+        with self._lock:
+            self._grow("scratch", 2 * kept + layout.FIRST_COPY + 2 * self._plan.history + 4 * BLOCK)
+            self._grow("hidden", len(self._work.scratch))
+
+    def run(
+        self,
+        store: Store,
+        data: Bytes,
+        spans: tuple[Ints, Ints, Ints],
+        ends: Ends,
+        reached: tuple[int, int],
+    ) -> Events:
+        """Go on from the span and byte `reached` to where `ends` stops, and return the events."""
+        work = self._work
+        with self._lock:
+            if len(ends.rule) and (unready := self._unready[ends.rule]).any():
+                hit = np.unique(ends.rule[unready])
+                self._compile(self._owners[hit].ravel().tolist())
+                self._unready[hit] = False
+            if self._hides:
+                self._grow("hidden", int(spans[1].max(initial=0)))
+            (work.span, work.consumed), work.hit = reached, 0
+            work.kept_events = work.kept_captures = work.kept_out = 0
+            while True:
+                work.rows, work.arena, work.arena_used = store.rows, store.arena, store.used
+                try:
+                    step.process(work.address, data, *spans, *ends)
+                except Shortage:
+                    store.used = work.arena_used
+                    self._provide(store)
+                else:
+                    store.used = work.arena_used
+                    return self._events()
+
+    def _events(self) -> Events:
+        work = self._work
+        rows = work.events[: work.event_count].view(np.int64).reshape(-1, _EVENT_COLUMNS)
+        if len(rows) > 1:
+            rows = rows[np.lexsort((rows[:, 1], rows[:, 2], rows[:, 0]))]
+        span, rule, end, *columns = rows.T.copy()
+        captures = work.captures[: work.capture_count].view(np.int64).reshape(-1, 3).T.copy()
+        return Events(
+            span, rule, end, Details(*columns, *captures, work.out[: work.out_size].copy())
+        )
+
+    def _provide(self, store: Store) -> None:
+        work = self._work
+        if work.need == layout.NEEDS_ARENA:
+            store.make_room(work.needed)
+        elif work.need == layout.NEEDS_PROGRAM:  # whoever needs one of these soon needs them all
+            self._compile([work.needed, *work.maskers.tolist(), *work.far_reaching.tolist()])
+        else:
+            self._grow(_GROWING[work.need], 2 * work.needed)
+
+    def _grow(self, name: str, length: int) -> None:
+        if length > len(array := getattr(self._work, name)):
+            setattr(self._work, name, grown(array, length))
+
+    def _compile(self, indices: Iterable[int]) -> None:
+        """Add the programs of some tasks, and those of their filters."""
+        for index in indices:
+            task = self._tasks[index]
+            if index < 0 or task["size"]:
+                continue
+            tests = self._plan.tests[task["first_test"] :][: task["test_count"]]
+            self._compile(test[0] for test in tests)
+            if task["kind"] != DIRECT:
+                self._install(index)
+
+    def _install(self, index: int) -> None:
+        program, first = self._plan.tasks[index].program, self._code_size
+        rows = []
+        for each in program.steps:
+            table, ranges = self._set(each.chars.ranges) if each.chars else (each.argument, 0)
+            rows.append((each.op, each.next, each.other, table, ranges, each.bit, each.idle))
+        self._code_size += len(rows)
+        for name in ("code", "threads"):
+            self._grow(name, self._code_size)
+        for name in ("suspended", "tickets"):
+            self._grow(name, len(rows))
+        self._grow("registers", program.registers)
+        self._work.code[first : self._code_size] = rows
+        task = self._tasks[index]
+        task["size"], task["first"], task["entry"] = len(rows), first, program.entry
+        task["opening"], task["registers"] = self._set(program.opening)[0], program.registers
+        task["width"], task["linear"] = (program.bits + 63) // 64, program.linear
+
+    def _set(self, ranges: Ranges) -> tuple[int, int]:
+        """Return where a set's table and its ranges beyond ASCII are."""
+        if ranges not in self._sets:
+            at, narrow = 256 * len(self._sets), 0x7F if self._plan.utf8 else 0xFF
+            wide = charsets.clip(ranges, narrow + 1, charsets.INVALID)
+            edges = [len(wide), *(edge for each in wide for edge in each)]
+            self._sets[ranges] = at, self._ranges_size
+            self._ranges_size += len(edges)
+            self._grow("tables", at + 256)
+            self._grow("ranges", self._ranges_size)
+            self._work.ranges[self._ranges_size - len(edges) : self._ranges_size] = edges
+            table = self._work.tables[at : at + 256]
+            table[narrow + 1 :] = layout.DECODE if wide else layout.NO
+            for low, high in charsets.clip(ranges, 0, narrow):
+                table[low : high + 1] = layout.YES
+        return self._sets[ranges]
