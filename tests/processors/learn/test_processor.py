@@ -129,7 +129,7 @@ def test_a_value_too_large_to_forward_is_rejected_and_large_ones_are_bundled_apa
 def test_a_foreign_record_on_the_forwarding_topic_stops_the_worker():
     rig = Rig({"m": Q})
     rig.forwarded[0].append((None, b"\x01\x00\x00\x00\x00\x00\x09\x00\x00\x00"))
-    with pytest.raises(StateError, match="offset 0 of g.forwarded"):
+    with pytest.raises(StateError, match=r"offset 0 of g\.forwarded"):
         rig.deliver()
 
 

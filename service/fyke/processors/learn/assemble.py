@@ -5,8 +5,8 @@ completes the decision, which then joins one queue. Decisions leave the queue in
 once its window has closed. Rewards neither complete a decision nor move an episode's clock, so the
 order in which they come within a window changes nothing that comes out.
 
-An episode's key is `E`, its model, `#` and its label. A decision's is `D`, its episode's row and its
-id, or `A` and a count if it has none. A reward that comes first waits under its decision's key.
+An episode's key is `E`, its model, `#` and its label. A decision's is `D`, its episode's row and
+its id, or `A` and a count if it has none. A reward that comes first waits under its decision's key.
 """
 
 import numpy as np
@@ -79,14 +79,14 @@ def _read(data: Bytes, start: int, size: int, event: Ints) -> int:
         fits = True
         if _LABELS >> field & 1:
             kind, number = fields.as_integer(kind, number)
-            fits = kind == INT or kind == HUGE or kind == STR or kind == BIN
+            fits = INT <= kind <= HUGE or STR <= kind <= BIN
             if kind >= STR and fits and number > MAX_LABEL_BYTES:
                 return LONG_LABEL
         elif _NUMBERS >> field & 1:
             fits = INT <= kind <= FLOAT and abs(as_float(kind, number)) < np.inf
             number = float_bits(as_float(kind, number))
         elif _TRUTHS >> field & 1:
-            fits = (kind == BOOL or kind == INT) and not number & ~1
+            fits = BOOL <= kind <= INT and not number & ~1
         if not fits:
             return fields.WRONG + 8 * field
         event[field, 0], event[field, 1], event[field, 2], event[field, 3] = kind, number, value, at

@@ -157,7 +157,7 @@ def _decode(
                     fault = WRONG
                     if kind == ARRAY:
                         fault, at = _vector(data, number, at, end, vectors[row >> 1, i])
-                elif kind == STR or kind == BIN:
+                elif STR <= kind <= BIN:
                     size, number, at = number, at, at + number
                 elif kind == HUGE:
                     size, present = _UNSIGNED, present | _SAW_UNSIGNED
@@ -174,7 +174,7 @@ def _decode(
                 fault = 0 if INT <= kind <= FLOAT else WRONG
                 floats[0 if field == fields.REWARD else 1, i] = as_float(kind, number)
             elif field == fields.TERMINATED or field == fields.TRUNCATED:
-                fault = 0 if (kind == BOOL or kind == INT) and not number & ~1 else WRONG
+                fault = 0 if BOOL <= kind <= INT and not number & ~1 else WRONG
                 bit = (
                     transitions.TERMINATED if field == fields.TERMINATED else transitions.TRUNCATED
                 )

@@ -137,7 +137,7 @@ class Assembler:
         yield from self._release(0, before=self._meta()[w.EVENTS] + 1)
 
     def gap(self, partition: int | None) -> None:
-        """End the episodes of one partition or of all. Their open decisions have no known outcome."""
+        """End the episodes of one partition or of all, and drop the decisions still open."""
         if len(self):
             chosen = (self._table.rows[:, w.PARTITION] == partition) | (partition is None)
             self._close(chosen, assemble.DISCARD, 0)
@@ -183,10 +183,10 @@ class Assembler:
         return self._table.keys.key(episode)[1:].partition(b"#")[0]
 
     def _close(self, chosen: NDArray[np.bool_], how: int, now: int) -> None:
-        """Close the episodes among some rows, in the order in which they were last heard of."""
+        """Close the episodes among some rows, in the order of their latest decisions."""
         rows = self._table.rows
         episodes = np.flatnonzero(chosen & (rows[:, w.FLAGS] & w.IS_EPISODE != 0))
-        order = np.argsort(rows[episodes, w.STAMP])
+        order = np.argsort(rows[rows[episodes, w.LINK], w.SERIAL])
         assemble.close(self._table.arrays, episodes[order], how, now)
 
     def _expire(self, chosen: NDArray[np.bool_], now: int) -> Iterator[Reject]:

@@ -40,8 +40,10 @@ def _scalar(data: Bytes, at: int, end: int, out: Bytes, to: int) -> tuple[int, i
         at, after = json.read_string(data, at, end, out, store8(out, to, _STRING))
         return at, _finish(out, to, after, after - to - 1)
     word = load32(data, at) if at + 4 <= end else 0
-    if word == _TRUE or word == _NULL:
-        return at + 4, store8(out, to, 0xC3 if word == _TRUE else 0xC0)
+    if word == _TRUE:
+        return at + 4, store8(out, to, 0xC3)
+    if word == _NULL:
+        return at + 4, store8(out, to, 0xC0)
     if word == _FALS and at + 5 <= end and load8(data, at + 4) == ord("e"):
         return at + 5, store8(out, to, 0xC2)
     value, integer, is_integer, after = json.read_number(data, at, end)
