@@ -10,7 +10,7 @@ from fyke.core.records import Bytes, Ints, as_array
 from fyke.findings import saved
 from fyke.findings.events import Events
 from fyke.findings.kernels import state
-from fyke.findings.kernels.layout import Damaged, Row
+from fyke.findings.kernels.layout import Damaged, Slot
 from fyke.findings.kernels.step import copy_spans
 from fyke.findings.streams import Streams
 from fyke.findings.workspace import Workspace
@@ -20,12 +20,12 @@ from fyke.matching.streams import SavedStreamError
 
 
 class HistoryStreams(Streams):
-    """Slot `n` has row `n + 1`. Row 0 serves a whole text that the matcher reports in parts."""
+    """Slot `n` has row `n + 1`. Slot 0 serves a whole text that the matcher reports in parts."""
 
     def __init__(self, matcher: Matcher, workspace: Workspace) -> None:
         super().__init__(matcher)
         self._workspace = workspace
-        self.rows = Row.rows(1)
+        self.rows = Slot.rows(1)
         self.arena = np.empty(0, np.uint8)
         self.used = 0
 
@@ -61,7 +61,7 @@ class HistoryStreams(Streams):
     def _adopt(self, slots: Ints, data: Bytes, starts: Ints, sizes: Ints) -> None:
         if self.used + (total := int(sizes.sum())) > len(self.arena):
             self.make_room(total)
-        rows = Row.rows(len(slots))
+        rows = Slot.rows(len(slots))
         places = self.used + np.cumsum(sizes) - sizes
         rows["offset"], rows["start"] = self.offsets(slots), places
         rows["size"] = rows["room"] = sizes

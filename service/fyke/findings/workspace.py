@@ -52,7 +52,7 @@ class Workspace:
         self._sets: dict[Ranges, tuple[int, int]] = {}
         self._code_size = self._ranges_size = 0
         longest = max(plan.history, BLOCK) + 8
-        self._work = layout.Work(
+        self._work = layout.Pass(
             utf8=plan.utf8,
             history=plan.history,
             tasks=tasks,

@@ -40,7 +40,7 @@ from fyke.findings.kernels.layout import (
     STAR,
     Instruction,
     Task,
-    Work,
+    Pass,
 )
 from fyke.findings.kernels.text import CR, LF, character_start, fill
 from fyke.matching.syntax.charsets import INVALID
@@ -54,7 +54,7 @@ _FAILS, _HOLDS, _WAITS = range(3)
 
 
 @routine(forceinline=False)
-def _wide_member(work: Work, step: Instruction, at: int) -> int:
+def _wide_member(work: Pass, step: Instruction, at: int) -> int:
     text, ranges = work.text, work.ranges
     size = character_size(text, at, work.end)
     code = load8(text, at) & 0x7F >> size if size else INVALID
@@ -73,7 +73,7 @@ def _wide_member(work: Work, step: Instruction, at: int) -> int:
 
 
 @routine
-def _member(work: Work, step: Instruction, at: int) -> int:
+def _member(work: Pass, step: Instruction, at: int) -> int:
     """Return the size of the character at `at` if it is in the instruction's set, else 0."""
     verdict = work.tables[step.table + load8(work.text, at)]
     return _wide_member(work, step, at) if verdict == DECODE else verdict
@@ -85,7 +85,7 @@ def _is_word(byte: int) -> bool:
 
 
 @routine(forceinline=False)
-def _judge(work: Work, step: Instruction, at: int, floor: int, ceiling: int, final: int) -> int:
+def _judge(work: Pass, step: Instruction, at: int, floor: int, ceiling: int, final: int) -> int:
     """Tell whether an assertion fails, holds, or waits for the next character."""
     before = load8(work.text, at - 1) if at > floor else -1
     after = load8(work.text, at) if at < ceiling else -1
@@ -112,7 +112,7 @@ def _judge(work: Work, step: Instruction, at: int, floor: int, ceiling: int, fin
 
 
 @routine(forceinline=False)
-def _repeated(work: Work, step: Instruction, at: int, limit: int) -> int:
+def _repeated(work: Pass, step: Instruction, at: int, limit: int) -> int:
     """Return the position after a second copy of a capture, or -1."""
     text, start, end = work.text, work.registers[step.other], work.registers[step.other + 1]
     if start < 0 or end < start or at + end - start > limit:
@@ -127,14 +127,14 @@ def _repeated(work: Work, step: Instruction, at: int, limit: int) -> int:
 
 
 @routine
-def _push(work: Work, depth: int, pc: int, at: int, low: int) -> int:
+def _push(work: Pass, depth: int, pc: int, at: int, low: int) -> int:
     frame = work.stack[depth]
     frame.pc, frame.at, frame.low = pc, at, low
     return depth + 1
 
 
 @routine(forceinline=False)
-def _drop_choices(work: Work, barrier: int, depth: int) -> int:
+def _drop_choices(work: Pass, barrier: int, depth: int) -> int:
     """Forget the choices from a barrier up, but not how to restore registers. Return the depth."""
     kept = barrier
     for index in range(barrier + 1, depth):
@@ -145,7 +145,7 @@ def _drop_choices(work: Work, barrier: int, depth: int) -> int:
 
 
 @routine(forceinline=False)
-def _suspend(work: Work, pc: int) -> None:
+def _suspend(work: Pass, pc: int) -> None:
     if work.tickets[pc] != work.ticket:
         work.tickets[pc] = work.ticket
         thread = work.suspended[work.suspended_count]
@@ -154,7 +154,7 @@ def _suspend(work: Work, pc: int) -> None:
 
 
 @routine
-def _visit(work: Work, step: Instruction, row: int) -> bool:
+def _visit(work: Pass, step: Instruction, row: int) -> bool:
     """Note that an instruction is tried at the memo's `row`, and tell whether that is new."""
     if step.bit < 0 or row < 0:
         return True
@@ -166,7 +166,7 @@ def _visit(work: Work, step: Instruction, row: int) -> bool:
 
 @routine(forceinline=False)
 def run(
-    work: Work, task: Task, mode: int, base: int, limit: int, floor: int, ceiling: int, final: int
+    work: Pass, task: Task, mode: int, base: int, limit: int, floor: int, ceiling: int, final: int
 ) -> int:
     """Run from `base` to `limit`, and return how many matches are in `found`, or `EXHAUSTED`.
 

@@ -1,7 +1,7 @@
 """The memory that the second pass works in, and the meaning of the numbers in it.
 
 A stream is worked on one step at a time. The step sees a window of text: the history that the
-stream kept, and then new bytes. Every position is an index into `Work.text`, where the window
+stream kept, and then new bytes. Every position is an index into `Pass.text`, where the window
 lies, and may be below the window for something whose text is gone.
 """
 
@@ -58,7 +58,7 @@ NEEDS_PROGRAM, NEEDS_QUEUE, NEEDS_EVENTS, NEEDS_CAPTURES, NEEDS_OUT, NEEDS_ARENA
 
 
 class Shortage(Exception):
-    """A step lacks what `Work.need` names. It has changed nothing, and can be run again."""
+    """A step lacks what `Pass.need` names. It has changed nothing, and can be run again."""
 
 
 class Damaged(Exception):
@@ -71,7 +71,7 @@ class Instruction(Block):
     other: int
     table: int
     ranges: int
-    """Where `Work.ranges` has the count of the set's ranges beyond ASCII, and then their edges."""
+    """Where `Pass.ranges` has the count of the set's ranges beyond ASCII, and then their edges."""
     bit: int
     """Its bit in a row of the memo, or -1."""
     idle: int
@@ -145,7 +145,7 @@ class Task(Block):
     size: int
     """The program's length, or 0 while it is not compiled."""
     first: int
-    """Where the program starts in `Work.code`, and its threads in `Work.threads`."""
+    """Where the program starts in `Pass.code`, and its threads in `Pass.threads`."""
     entry: int
     opening: int
     """A table of the bytes that a match can start with."""
@@ -202,7 +202,7 @@ class Capture(Block):
     secret: int
 
 
-class Row(Block):
+class Slot(Block):
     """A stream between steps. What it holds is `size` bytes of the arena, in the saved format."""
 
     offset: int
@@ -211,7 +211,7 @@ class Row(Block):
     room: int
 
 
-class Work(Block):
+class Pass(Block):
     # What the rules fix.
     utf8: int
     history: int
@@ -285,7 +285,7 @@ class Work(Block):
     cursor_end: int
 
     # One call.
-    rows: Rows[Row]
+    rows: Rows[Slot]
     arena: Text
     arena_used: int
     span: int
@@ -305,4 +305,4 @@ class Work(Block):
     needed: int
 
 
-open_work = Work.opener()
+open_pass = Pass.opener()

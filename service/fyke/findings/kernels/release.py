@@ -26,7 +26,7 @@ from fyke.findings.kernels.layout import (
     Candidate,
     Event,
     Task,
-    Work,
+    Pass,
 )
 from fyke.findings.kernels.search import activate, lack, settle_secrets
 from fyke.findings.kernels.text import (
@@ -44,7 +44,7 @@ _GRAIN = 1 << 12  # a long line is cut for filters at multiples of this, so verd
 
 
 @routine(forceinline=False)
-def add_event(work: Work, task: Task, end: int, flags: int) -> Event:
+def add_event(work: Pass, task: Task, end: int, flags: int) -> Event:
     """Add an event that is only an end."""
     if work.event_count == len(work.events):
         lack(work, NEEDS_EVENTS, work.event_count + 1)
@@ -57,7 +57,7 @@ def add_event(work: Work, task: Task, end: int, flags: int) -> Event:
 
 
 @routine(forceinline=False)
-def _show(work: Work, start: int, end: int, secret: int) -> int:
+def _show(work: Pass, start: int, end: int, secret: int) -> int:
     """Write a span for an event, with its secrets masked, and return where it starts."""
     if not secret and work.shown_start <= start and end <= work.shown_end:
         return work.shown_at + start - work.shown_start
@@ -77,7 +77,7 @@ def _show(work: Work, start: int, end: int, secret: int) -> int:
 
 
 @routine(forceinline=False)
-def _find_captures(work: Work, task: Task, start: int, end: int) -> bool:
+def _find_captures(work: Pass, task: Task, start: int, end: int) -> bool:
     """Set the registers as a match set them, and tell whether that was possible."""
     work.found[0].start, work.found[0].end = start, end
     limit, floor, ceiling, final = end, work.floor, work.whole, work.closing
@@ -88,7 +88,7 @@ def _find_captures(work: Work, task: Task, start: int, end: int) -> bool:
 
 
 @routine
-def _add_captures(work: Work, task: Task, event: Event) -> None:
+def _add_captures(work: Pass, task: Task, event: Event) -> None:
     if work.capture_count + task.named > len(work.captures):
         lack(work, NEEDS_CAPTURES, work.capture_count + task.named)
     event.capture_first = work.capture_count
@@ -105,7 +105,7 @@ def _add_captures(work: Work, task: Task, event: Event) -> None:
 
 
 @routine
-def _value(work: Work, task: Task, start: int, end: int) -> tuple[int, int]:
+def _value(work: Pass, task: Task, start: int, end: int) -> tuple[int, int]:
     """Return the span of a match that the entropy and the filters on its value look at."""
     chosen = work.end
     if task.pairs and _find_captures(work, task, start, end):
@@ -117,7 +117,7 @@ def _value(work: Work, task: Task, start: int, end: int) -> tuple[int, int]:
 
 
 @routine
-def _entropy(work: Work, start: int, end: int) -> float:
+def _entropy(work: Pass, start: int, end: int) -> float:
     counts, total = work.byte_counts, 0.0
     for at in range(start, end):
         counts[load8(work.text, at)] += 1
@@ -130,7 +130,7 @@ def _entropy(work: Work, start: int, end: int) -> float:
 
 
 @routine(forceinline=False)
-def _filter(work: Work, task: Task, candidate: Candidate) -> int:
+def _filter(work: Pass, task: Task, candidate: Candidate) -> int:
     """Return `_DROP`, or else the flags to add."""
     start, end, flags = candidate.start, candidate.end, 0
     partial = candidate.flags != 0
@@ -178,7 +178,7 @@ def _filter(work: Work, task: Task, candidate: Candidate) -> int:
 
 
 @routine(forceinline=False)
-def _first_unsure(work: Work) -> int:
+def _first_unsure(work: Pass) -> int:
     """Return the first position that could still turn out to be part of a secret."""
     first = work.open_line if work.masks_lines and not work.closing else work.end
     for i in range(work.active_count):
@@ -194,7 +194,7 @@ def _first_unsure(work: Work) -> int:
 
 
 @routine
-def _line_text(work: Work, end: int) -> tuple[int, int, int]:
+def _line_text(work: Pass, end: int) -> tuple[int, int, int]:
     """Return the span to show of the line last located, around `end`, and its flags."""
     first, last = work.line_start, work.line_end
     if last - first <= work.history and line_is_whole(work):
@@ -204,7 +204,7 @@ def _line_text(work: Work, end: int) -> tuple[int, int, int]:
 
 
 @routine(forceinline=False)
-def release(work: Work) -> None:
+def release(work: Pass) -> None:
     """Turn the candidates that are ready into events, and leave the others in the queue."""
     kept, unsure = 0, NONE
     for index in range(work.queued):

@@ -17,7 +17,7 @@ from fyke.findings.kernels.layout import (
     STACK_FRAMES,
     Shortage,
     Task,
-    Work,
+    Pass,
 )
 from fyke.findings.kernels.text import (
     character_start,
@@ -34,14 +34,14 @@ BLOCK = 1 << 10
 
 
 @routine(forceinline=False)
-def lack(work: Work, need: int, needed: int) -> None:
+def lack(work: Pass, need: int, needed: int) -> None:
     """Give up the step, so that the caller can provide what it needs."""
     work.need, work.needed = need, needed
     raise Shortage
 
 
 @routine(forceinline=False)
-def activate(work: Work, index: int) -> Task:
+def activate(work: Pass, index: int) -> Task:
     """Return a task, with fresh state if the stream has none for it."""
     task = work.tasks[index]
     if not task.active:
@@ -57,7 +57,7 @@ def activate(work: Work, index: int) -> Task:
 
 
 @routine(forceinline=False)
-def enqueue(work: Work, index: int, start: int, end: int, flags: int) -> None:
+def enqueue(work: Pass, index: int, start: int, end: int, flags: int) -> None:
     """Add a candidate, cut to its last `history` bytes."""
     if work.queued == len(work.queue):
         lack(work, NEEDS_QUEUE, work.queued + 1)
@@ -72,7 +72,7 @@ def enqueue(work: Work, index: int, start: int, end: int, flags: int) -> None:
 
 
 @routine(forceinline=False)
-def _accept(work: Work, index: int, start: int, end: int, flags: int) -> None:
+def _accept(work: Pass, index: int, start: int, end: int, flags: int) -> None:
     task = work.tasks[index]
     if task.makes != MASK:
         enqueue(work, index, start, end, flags)
@@ -85,7 +85,7 @@ def _accept(work: Work, index: int, start: int, end: int, flags: int) -> None:
 
 
 @routine
-def _confirm(work: Work, index: int) -> None:
+def _confirm(work: Pass, index: int) -> None:
     """Run a task's program on the line at `until`, once that is whole or too long."""
     task, until = work.tasks[index], work.tasks[index].until
     locate(work, until)
@@ -107,7 +107,7 @@ def _confirm(work: Work, index: int) -> None:
 
 
 @routine(forceinline=False)
-def advance(work: Work, index: int) -> None:
+def advance(work: Pass, index: int) -> None:
     """Take a task as far as it must go, or as the window lets it."""
     task = work.tasks[index]
     if task.kind == CONFIRM:
@@ -143,7 +143,7 @@ def advance(work: Work, index: int) -> None:
 
 
 @routine(forceinline=False)
-def look_at(work: Work, index: int, at: int) -> None:
+def look_at(work: Pass, index: int, at: int) -> None:
     """Take up the matches of a task that could hold the byte at `at`."""
     task = activate(work, index)
     if task.kind == DIRECT or task.kind == CONFIRM:
@@ -165,7 +165,7 @@ def look_at(work: Work, index: int, at: int) -> None:
 
 
 @routine(forceinline=False)
-def settle_secrets(work: Work) -> None:
+def settle_secrets(work: Pass) -> None:
     """Search the last line for secrets that have begun there, though no trigger has ended yet."""
     if not work.settled and work.end > work.floor:
         work.settled = 1

@@ -35,9 +35,9 @@ from fyke.findings.kernels.layout import (
     SEARCH,
     TEST,
     Damaged,
-    Row,
+    Slot,
     Task,
-    Work,
+    Pass,
 )
 from fyke.findings.kernels.search import activate, enqueue, lack
 from fyke.findings.kernels.text import hide, line_number, locate
@@ -56,20 +56,20 @@ def _check(condition: bool) -> None:
 
 
 @routine(forceinline=False)
-def _number(work: Work, most: int) -> int:
+def _number(work: Pass, most: int) -> int:
     value, work.cursor = read_varint(work.arena, work.cursor, work.cursor_end)
     _check(work.cursor >= 0 and 0 <= value <= most)
     return value
 
 
 @routine(forceinline=False)
-def _position(work: Work, base: int) -> int:
+def _position(work: Pass, base: int) -> int:
     value = _number(work, _FARTHEST)
     return base - unzigzag(value - 1) if value else NONE
 
 
 @routine(forceinline=False)
-def _task_index(work: Work) -> int:
+def _task_index(work: Pass) -> int:
     """Read a fingerprint, and return its task, or -1 if the rules no longer have it."""
     _check(work.cursor + 8 <= work.cursor_end)
     fingerprint, low, high = load64(work.arena, work.cursor), 0, len(work.by_fingerprint)
@@ -87,7 +87,7 @@ def _task_index(work: Work) -> int:
 
 
 @routine
-def history_size(work: Work, row: Row) -> int:
+def history_size(work: Pass, row: Slot) -> int:
     """Return how many bytes of text a stream has kept."""
     if row.size == 0:
         return 0
@@ -98,7 +98,7 @@ def history_size(work: Work, row: Row) -> int:
 
 
 @routine
-def _read_task(work: Work, end: int) -> None:
+def _read_task(work: Pass, end: int) -> None:
     index = _task_index(work)
     _check(index < 0 or not work.tasks[index].active)
     task = activate(work, index) if index >= 0 else work.tasks[len(work.tasks) - 1]  # a spare
@@ -123,7 +123,7 @@ def _read_task(work: Work, end: int) -> None:
 
 
 @routine(forceinline=False)
-def read(work: Work, row: Row, end: int) -> bool:
+def read(work: Pass, row: Slot, end: int) -> bool:
     """Take up a stream whose history is in the window, up to `end`. Tell if secrets are new."""
     for i in range(work.active_count):
         work.tasks[work.active[i]].active = 0
@@ -156,24 +156,24 @@ def read(work: Work, row: Row, end: int) -> bool:
 
 
 @routine(forceinline=False)
-def _put(work: Work, value: int) -> None:
+def _put(work: Pass, value: int) -> None:
     work.cursor = write_varint(work.arena, work.cursor, value)
 
 
 @routine(forceinline=False)
-def _put_position(work: Work, value: int, base: int) -> None:
+def _put_position(work: Pass, value: int, base: int) -> None:
     _put(work, 0 if value == NONE else zigzag(base - value) + 1)
 
 
 @routine(forceinline=False)
-def _needed_from(work: Work, start: int, end: int) -> int:
+def _needed_from(work: Pass, start: int, end: int) -> int:
     """Return the first byte that a finding from `start` to `end` or later could show or test."""
     locate(work, max(start, work.floor))
     return max(work.line_start, end - work.history)
 
 
 @routine
-def _first_needed(work: Work) -> int:
+def _first_needed(work: Pass) -> int:
     end = work.end
     first = min(max(work.open_line, end - work.history), end - work.lookback)
     if work.keeps_last_line:  # its match may wait for an assertion on the next line
@@ -191,7 +191,7 @@ def _first_needed(work: Work) -> int:
 
 
 @routine
-def _still_matters(work: Work, task: Task, floor: int) -> bool:
+def _still_matters(work: Pass, task: Task, floor: int) -> bool:
     if task.kind == TEST:
         return False
     if max(task.line, task.reported) >= work.counted or task.thread_count:
@@ -200,7 +200,7 @@ def _still_matters(work: Work, task: Task, floor: int) -> bool:
 
 
 @routine(forceinline=False)
-def write(work: Work, row: Row) -> None:
+def write(work: Pass, row: Slot) -> None:
     """Store the stream at hand, with as little of the window as later steps can need."""
     arena, end, floor, start = work.arena, work.end, _first_needed(work), work.arena_used
     line_number(work, end)

@@ -16,9 +16,9 @@ from fyke.findings.kernels.layout import (
     MASK,
     NONE,
     SEARCH,
-    Row,
-    Work,
-    open_work,
+    Slot,
+    Pass,
+    open_pass,
 )
 from fyke.findings.kernels.release import add_event, release
 from fyke.findings.kernels.search import activate, advance, enqueue, look_at, settle_secrets
@@ -26,7 +26,7 @@ from fyke.findings.kernels.text import hide, locate, whole_characters
 
 
 @routine
-def _open_window(work: Work, row: Row, data: Bytes, start: int, size: int, closing: bool) -> int:
+def _open_window(work: Pass, row: Slot, data: Bytes, start: int, size: int, closing: bool) -> int:
     """Lay the stream's history before as many as `size` new bytes, and return where they start."""
     kept = state.history_size(work, row)
     if kept <= work.consumed:
@@ -45,7 +45,7 @@ def _open_window(work: Work, row: Row, data: Bytes, start: int, size: int, closi
 
 
 @routine
-def _resume(work: Work, fresh: int, new_secrets: bool) -> None:
+def _resume(work: Pass, fresh: int, new_secrets: bool) -> None:
     """Go on with what earlier steps left unfinished."""
     if work.blind:
         locate(work, fresh)
@@ -59,7 +59,7 @@ def _resume(work: Work, fresh: int, new_secrets: bool) -> None:
 
 
 @routine
-def _take_hit(work: Work, index: int, end: int) -> None:
+def _take_hit(work: Pass, index: int, end: int) -> None:
     task = work.tasks[index]
     at = max(end - task.lag, work.floor)
     if task.kind != DIRECT or task.makes != END:
@@ -71,7 +71,7 @@ def _take_hit(work: Work, index: int, end: int) -> None:
 
 
 @routine
-def _seal(work: Work, whole_text: bool) -> None:
+def _seal(work: Pass, whole_text: bool) -> None:
     """Hide the secrets that the end of the text has cut short, and decide the others.
 
     A whole text has not been cut anywhere, so there only one that runs over several lines counts.
@@ -96,7 +96,7 @@ def _seal(work: Work, whole_text: bool) -> None:
 
 
 @routine
-def _finish(work: Work, row: Row, whole_text: bool) -> None:
+def _finish(work: Pass, row: Slot, whole_text: bool) -> None:
     if work.closing:
         work.open_line = work.end
         if work.queued and len(work.maskers):
@@ -132,7 +132,7 @@ def process(
 
     With a negative `consumed`, only check that the streams of the slots can be read.
     """
-    work, hits = open_work(address), len(hit_spans)
+    work, hits = open_pass(address), len(hit_spans)
     work.event_count, work.capture_count = work.kept_events, work.kept_captures
     work.out_size = work.kept_out
     while work.span < done or (work.span == done and (work.consumed < consumed or work.hit < hits)):

@@ -11,7 +11,7 @@ from fyke.core.jit import routine
 from fyke.core.memory import address, load8, trailing_zeros
 from fyke.core.records import Bytes
 from fyke.core.text import character_size
-from fyke.findings.kernels.layout import NONE, Work
+from fyke.findings.kernels.layout import NONE, Pass
 
 LF, CR = 10, 13
 
@@ -68,14 +68,14 @@ def _line_ends(text: Bytes, at: int, stop: int) -> tuple[int, int]:
 
 
 @routine
-def is_inside_line_end(work: Work, at: int) -> bool:
+def is_inside_line_end(work: Pass, at: int) -> bool:
     """Tell whether a position lies between CR and LF."""
     text = work.text
     return work.floor < at < work.end and load8(text, at) == LF and load8(text, at - 1) == CR
 
 
 @routine(forceinline=False)
-def line_number(work: Work, at: int) -> int:
+def line_number(work: Pass, at: int) -> int:
     """Return the number of the line that holds a byte. The count goes on from the last call's."""
     text = work.text
     low, high = min(at, work.counted_at), max(at, work.counted_at)
@@ -91,7 +91,7 @@ def line_number(work: Work, at: int) -> int:
 
 
 @routine(forceinline=False)
-def locate(work: Work, at: int) -> None:
+def locate(work: Pass, at: int) -> None:
     """Set `line_start`, `line_end` and `line_next` to those of the line that holds a byte.
 
     An unfinished line ends with the window. One whose start is gone starts at `NONE`.
@@ -123,13 +123,13 @@ def locate(work: Work, at: int) -> None:
 
 
 @routine
-def line_is_whole(work: Work) -> bool:
+def line_is_whole(work: Pass) -> bool:
     """Tell whether the line last located has ended."""
     return work.line_end < work.end or work.closing != 0
 
 
 @routine(forceinline=False)
-def character_start(work: Work, at: int) -> int:
+def character_start(work: Pass, at: int) -> int:
     """Return the start of the character that holds a byte."""
     text = work.text
     if work.utf8 and at < work.end and load8(text, at) & 0xC0 == 0x80:
@@ -140,7 +140,7 @@ def character_start(work: Work, at: int) -> int:
 
 
 @routine(forceinline=False)
-def next_character_start(work: Work, at: int) -> int:
+def next_character_start(work: Pass, at: int) -> int:
     """Return the first position from `at` on that is not inside a character."""
     while character_start(work, at) < at:
         at += 1
@@ -148,7 +148,7 @@ def next_character_start(work: Work, at: int) -> int:
 
 
 @routine
-def whole_characters(work: Work) -> int:
+def whole_characters(work: Pass) -> int:
     """Return the window's end, or the start of a character that more bytes could finish."""
     if work.utf8 and not work.closing:
         for at in range(work.end - 1, max(work.end - 4, work.floor - 1), -1):
@@ -160,7 +160,7 @@ def whole_characters(work: Work) -> int:
 
 
 @routine(forceinline=False)
-def hide(work: Work, start: int, end: int) -> None:
+def hide(work: Pass, start: int, end: int) -> None:
     """Mark a span as secret, as far as it lies in the window."""
     start, end = max(start, work.floor) - work.floor, min(end, work.end) - work.floor
     if start < end:
