@@ -1,0 +1,223 @@
+"""What happens to one partition on the processing thread, with no I/O.
+
+A turn takes fetched bytes through the processor and comes out as loads of encoded batches. This is
+also where transactions are cut: a load that ends one carries the processor's checkpoint and the
+input offsets that go with it.
+"""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fyke.core.errors import StateError
+from fyke.core.records import Records
+from fyke.kafka.decode import MAX_INFLATED_RECORD_BYTES, Piece
+from fyke.kafka.fetch import Fetched
+from fyke.kafka.writer import Write
+from fyke.processors.base import PIECE_BYTES, Job, Output, Reject, Send, Store
+from fyke.runtime.layout import Topics
+from fyke.runtime.outputs import Encoder
+from fyke.runtime.stored import Progress, split
+
+log = logging.getLogger("fyke.worker")
+
+INTERVAL = 0.1
+"""Seconds between ticks, and between the commits of a partition that is behind."""
+
+_QUIET_AFTER = 2.0
+_BUSY_TICK = 0.001
+_CHECKPOINT_SHARE = 0.1
+_LONGEST_INTERVAL = 0.8
+
+
+@dataclass
+class Pace:
+    """Intervals that the worker widens when it has many partitions, to bound their sum."""
+
+    eager_commits: float = 0.01
+    """Between the commits of a partition that has caught up and has output waiting."""
+    quiet_ticks: float = INTERVAL
+    """Between the ticks of a partition to which nothing has happened for a while."""
+
+
+class Commit(NamedTuple):
+    """The end of a transaction, and what will then have been done."""
+
+    offsets: dict[str, int]
+    counts: Counter[tuple[str, str]]
+
+
+class Load(NamedTuple):
+    """Batches to write, and perhaps a commit after them."""
+
+    writes: list[Write]
+    commit: Commit | None = None
+    last: bool = False
+    """The turn is over."""
+
+    @property
+    def size(self) -> int:
+        """The bytes that it holds."""
+        return sum(len(write.batch.buffer) for write in self.writes)
+
+
+class Work:
+    """One processor, from its restore until its partition is dropped."""
+
+    def __init__(self, job: Job, partition: int, topics: Topics, pace: Pace) -> None:
+        self._input = job.input
+        self._partition = partition
+        self._state_topic = topics.settings.state_topic(job.input)
+        self._pace = pace
+        self._processor = job.open(partition, topics.layout)
+        self._encoder = Encoder(partition, topics.settings.rejected, topics.counts, topics.limits)
+        self._progress: Progress | None = None
+        self._has_state = False
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._written = False
+        self._checkpoint_at = self._tick_at = self._status_at = self._checkpoint_seconds = 0.0
+        self._active_at = time.monotonic()
+        self.offsets: dict[str, int] = {}
+        """The next offset to process, by topic."""
+        self.status: dict[str, Any] = {}
+        self.committing = False
+        """A commit is on its way. The event loop clears this."""
+
+    def restore(self, fetched: Fetched) -> None:
+        """Take the next part of the state partition."""
+        for piece in fetched.pieces():
+            records, self._progress = split(piece.records, self._progress)
+            if len(records.offset):
+                self._has_state = True
+                self._processor.restore(records)
+
+    def restored(self, starts: dict[str, int]) -> None:
+        """Finish restoring. `starts` has the offset for each topic that has none stored."""
+        if self._has_state and not self._progress:
+            raise StateError(
+                f"{self._state_topic} partition {self._partition} holds state but no offset: "
+                "something other than fyke wrote to it. Choose another kafka.group, or delete it"
+            )
+        self._processor.restored()
+        stored = self._progress.offsets if self._progress else {}
+        self.offsets = {topic: stored.get(topic, start) for topic, start in starts.items()}
+        self._progress = Progress(dict(self.offsets), bool(self._progress and self._progress.gap))
+        self.status = self._processor.status()
+
+    def due(self, caught_up: bool) -> float:
+        """Return when the next turn is needed even without input, by `time.monotonic`."""
+        if self._pending() and not self.committing:
+            return min(self._tick_at, self._commit_at(caught_up))
+        return self._tick_at
+
+    def turn(self, fetches: list[Fetched], caught_up: bool, final: bool) -> Iterator[Load]:
+        """Process, tick and checkpoint as far as each is due. A `final` turn always commits."""
+        assert self._progress
+        began = time.monotonic()
+        if self._progress.gap:
+            self._progress = Progress({})
+            yield from self._emit(self._processor.gap(self._input))
+        for fetched in fetches:
+            if fetched.lost:
+                yield from self._gap(fetched)
+            for piece in fetched.pieces():
+                # One fetch can inflate to minutes of work, which no transaction could outlast.
+                overdue = time.monotonic() - max(self._checkpoint_at, began) > _LONGEST_INTERVAL
+                if overdue and not self.committing:
+                    yield (yield from self._checkpoint())
+                yield from self._process(fetched.topic, piece)
+        now = time.monotonic()
+        if final or now >= self._tick_at:
+            yield from self._tick(caught_up)
+        if final or (now >= self._commit_at(caught_up) and not self.committing):
+            yield (yield from self._checkpoint())._replace(last=True)
+        else:
+            yield Load(self._encoder.drain(), last=True)
+
+    def _pending(self) -> bool:
+        assert self._progress
+        return self._written or self.offsets != self._progress.offsets
+
+    def _commit_at(self, caught_up: bool) -> float:
+        interval = self._pace.eager_commits if caught_up and self._written else INTERVAL
+        costly = min(self._checkpoint_seconds / _CHECKPOINT_SHARE, _LONGEST_INTERVAL)
+        return self._checkpoint_at + max(interval, costly)
+
+    def _process(self, topic: str, piece: Piece) -> Iterator[Load]:
+        records = piece.records
+        if piece.oversized:
+            reason = f"the record inflates to more than {MAX_INFLATED_RECORD_BYTES} bytes"
+            offset = piece.next_offset - 1
+            reject = Reject(None, None, "oversized", reason, topic, self._partition, offset)
+            yield from self._emit([reject])
+            yield from self._emit(self._processor.gap(topic))
+        if count := len(records.offset):
+            self._counts["records", topic] += count
+            self._counts["bytes", topic] += int(np.maximum(records.value_size, 0).sum())
+            yield from self._emit(self._processor.process(topic, records, _epoch_ms()))
+        self.offsets[topic] = piece.next_offset
+        self._active_at = time.monotonic()
+        self._tick_at = min(self._tick_at, self._active_at + INTERVAL)
+
+    def _gap(self, fetched: Fetched) -> Iterator[Load]:
+        topic, partition, position, *_, lost = fetched
+        first = position - lost
+        message = f"gap: offsets {first} to {position - 1} were deleted before they were read"
+        log.warning("%s partition %d: %s", topic, partition, message)
+        self._counts["gap_records", topic] += lost
+        yield from self._emit([Reject(None, None, "gap", message, topic, partition, first)])
+        yield from self._emit(self._processor.gap(topic))
+        self.offsets[topic] = position
+
+    def _tick(self, caught_up: bool) -> Iterator[Load]:
+        began = time.thread_time()
+        yield from self._emit(self._processor.tick(_epoch_ms(), caught_up))
+        now = time.monotonic()
+        if self._written or time.thread_time() - began > _BUSY_TICK:
+            self._active_at = now
+        quiet = now - self._active_at > _QUIET_AFTER
+        self._tick_at = now + (self._pace.quiet_ticks if quiet else INTERVAL)
+        if now >= self._status_at:
+            self.status, self._status_at = self._processor.status(), now + 1
+
+    def _checkpoint(self) -> Generator[Load, None, Load]:
+        """Yield what fills loads, and return the last one, with a commit if anything changed."""
+        self._checkpoint_at, began = time.monotonic(), time.thread_time()
+        yield from self._emit(self._processor.checkpoint())
+        self._checkpoint_seconds = time.thread_time() - began
+        if not self._pending():
+            return Load([])
+        self._progress = Progress(dict(self.offsets))
+        self._encoder.send(Send(self._state_topic, self._progress.records(), self._partition))
+        counts, self._counts = self._counts, Counter()
+        counts.update(self._processor.counts)
+        self._processor.counts.clear()
+        self._written, self.committing = False, True
+        return Load(self._encoder.drain(), Commit(self._progress.offsets, counts))
+
+    def _emit(self, outputs: Iterable[Output]) -> Iterator[Load]:
+        for output in outputs:
+            if isinstance(output, Reject):
+                self._counts["rejected", output.kind] += 1
+                self._encoder.reject(output)
+            elif not len(output.records.key_size):
+                continue
+            elif isinstance(output, Store):
+                self._store(output.records)
+            else:
+                self._encoder.send(output)
+            self._written = True
+            if self._encoder.size >= PIECE_BYTES // 2:
+                yield Load(self._encoder.drain())
+
+    def _store(self, records: Records) -> None:
+        self._encoder.send(Send(self._state_topic, records, self._partition))
+
+
+def _epoch_ms() -> int:
+    return time.time_ns() // 1_000_000
