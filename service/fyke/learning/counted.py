@@ -1,4 +1,4 @@
-"""The kernels of R-max and MBIE-EB: a model made of counts, and the values planned on it.
+"""The model of R-max and MBIE-EB, which is made of counts, and the values planned on it.
 
 Every state has two values: an optimistic one to explore by, and a cautious one to exploit by. A
 pair keeps, for each, the sum of its successors' values, weighted by how often each followed. A
@@ -14,13 +14,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fyke.core.jit import kernel, routine
 from fyke.core.records import Bytes, Floats, Ints
 from fyke.learning.index import Rows
-from fyke.learning.links import EMPTY, ROOM, START, Links, link
-from fyke.learning.sweeps import System, close_row
+from fyke.learning.links import Links, link
 from fyke.learning.table import COUNT, UNPUBLISHED, Table, count_try, note_masks, tally
 from fyke.learning.transitions import TERMINATED, Transitions
 
@@ -28,7 +26,7 @@ WEIGHT, LAST, REWARD, SUMS = range(1, 5)
 FIELDS = 6
 HOPEFUL, CAUTIOUS = 0, 1
 HEAD, WAITING = 0, 1
-_QUEUED = 4
+QUEUED = 4
 _ROUNDING = 4e-15
 
 
@@ -55,9 +53,9 @@ class Plan(NamedTuple):
 
 
 @routine
-def _enqueue(plan: Plan, marks: Bytes, row: int) -> None:
-    if not marks[row] & _QUEUED:
-        marks[row] |= _QUEUED | UNPUBLISHED
+def enqueue(plan: Plan, marks: Bytes, row: int) -> None:
+    if not marks[row] & QUEUED:
+        marks[row] |= QUEUED | UNPUBLISHED
         at = plan.ring[HEAD] + plan.ring[WAITING]
         plan.queue[np.uint64(at - len(plan.queue) if at >= len(plan.queue) else at)] = row
         plan.ring[WAITING] += 1
@@ -96,7 +94,7 @@ def _worth(
 
 
 @routine
-def _backup(table: Table, row: int, terms: Terms) -> tuple[float, float, int, int]:
+def backup(table: Table, row: int, terms: Terms) -> tuple[float, float, int, int]:
     """Return a state's two values, and the action behind each, or -1 if that is a constant."""
     hopeful = cautious = -np.inf
     bold = safe = -1
@@ -136,7 +134,7 @@ def learn(
             if slot < 0:
                 return i
         if table.masked and note_masks(table, b, i, row, following, True):
-            _enqueue(plan, table.marks, following)
+            enqueue(plan, table.marks, following)
         count_try(table, model, row, action)
         pair, visits = cells[row, action], _visits(cells, row, terms)
         if terms.fading:
@@ -154,13 +152,13 @@ def learn(
             pair[SUMS + HOPEFUL] += values[following, HOPEFUL]
             pair[SUMS + CAUTIOUS] += values[following, CAUTIOUS]
             target += terms.gamma * values[following, CAUTIOUS]
-        _enqueue(plan, table.marks, row)
+        enqueue(plan, table.marks, row)
         tally(table.figures, model, b.reward[i], (target - before) / (weight + 1), b.flags[i])
     return stop
 
 
 @routine
-def _weight(pairs: Floats, edge: np.void, terms: Terms) -> float:
+def weight_of(pairs: Floats, edge: np.void, terms: Terms) -> float:
     """Return a link's weight in its pair's sums."""
     if terms.fading:
         return _faded(edge.weight, edge.stamp, pairs[np.uint32(edge.key), LAST], terms)
@@ -168,120 +166,8 @@ def _weight(pairs: Floats, edge: np.void, terms: Terms) -> float:
 
 
 @routine
-def _differs(new: float, old: float, terms: Terms) -> bool:
+def differs(new: float, old: float, terms: Terms) -> bool:
     return abs(new - old) > max(terms.slack, _ROUNDING * abs(new))
-
-
-@kernel
-def push(table: Table, pairs: Floats, links: Links, plan: Plan, terms: Terms, budget: int) -> int:
-    """Work off the queue for about `budget` steps, and return how many it took.
-
-    `pairs` is the table's cells with one row a pair.
-    """
-    ring, values, actions, work = plan.ring, plan.values, np.uint32(table.cells.shape[1]), 0
-    while ring[WAITING] and work < budget:
-        row = plan.queue[ring[HEAD]]
-        ring[HEAD] = ring[HEAD] + 1 if ring[HEAD] + 1 < len(plan.queue) else 0
-        ring[WAITING] -= 1
-        table.marks[row] = table.marks[row] & ~_QUEUED | UNPUBLISHED
-        hopeful, cautious, _, _ = _backup(table, row, terms)
-        old_hopeful, old_cautious = values[row, HOPEFUL], values[row, CAUTIOUS]
-        work += actions
-        if _differs(hopeful, old_hopeful, terms) or _differs(cautious, old_cautious, terms):
-            values[row, HOPEFUL], values[row, CAUTIOUS] = hopeful, cautious
-            start, room = links.nodes[row, START], links.nodes[row, ROOM]
-            for slot in range(np.uint64(start), np.uint64(start + room)):
-                edge = links.slots[slot]
-                if edge.key != EMPTY:
-                    pair, weight = np.uint32(edge.key), _weight(pairs, edge, terms)
-                    pairs[pair, SUMS + HOPEFUL] += weight * (hopeful - old_hopeful)
-                    pairs[pair, SUMS + CAUTIOUS] += weight * (cautious - old_cautious)
-                    _enqueue(plan, table.marks, np.uint32(pair // actions))
-            work += room
-    return work
-
-
-class Edges(NamedTuple):
-    """The links turned round: each pair's successors, in compressed rows."""
-
-    bounds: Ints
-    successors: Rows
-    weights: Floats
-
-
-@kernel
-def turn_round(pairs: Floats, links: Links, terms: Terms, count: int, edges: Edges) -> None:
-    """Fill `edges` from the links of `count` rows. Its bounds are zeros, two more than pairs."""
-    bounds = edges.bounds
-    for filling in (False, True):
-        for row in range(count):
-            start = links.nodes[row, START]
-            for slot in range(np.uint64(start), np.uint64(start + links.nodes[row, ROOM])):
-                edge = links.slots[slot]
-                if edge.key == EMPTY:
-                    continue
-                if filling:
-                    at = bounds[edge.key + 1]
-                    edges.successors[at], edges.weights[at] = row, _weight(pairs, edge, terms)
-                bounds[edge.key + 2 - filling] += 1
-        for pair in range(2, 0 if filling else len(bounds)):
-            bounds[pair] += bounds[pair - 1]
-
-
-@kernel
-def review(
-    table: Table,
-    edges: Edges,
-    plan: Plan,
-    terms: Terms,
-    residuals: Floats,
-    greedy: NDArray[np.int32],
-) -> float:
-    """Work out every sum afresh, and queue just the rows that are out of date.
-
-    Leave each value's distance from its backup and the action behind that, and return the largest.
-    """
-    cells, values, actions, largest = table.cells, plan.values, table.cells.shape[1], 0.0
-    plan.ring[HEAD] = plan.ring[WAITING] = 0
-    for row in range(residuals.shape[1]):
-        for action in range(actions):
-            pair, hopeful, cautious = row * actions + action, 0.0, 0.0
-            for at in range(np.uint64(edges.bounds[pair]), np.uint64(edges.bounds[pair + 1])):
-                hopeful += edges.weights[at] * values[edges.successors[at], HOPEFUL]
-                cautious += edges.weights[at] * values[edges.successors[at], CAUTIOUS]
-            sums, rounding = cells[row, action, SUMS:], terms.slack * cells[row, action, WEIGHT] / 8
-            if abs(sums[HOPEFUL] - hopeful) + abs(sums[CAUTIOUS] - cautious) > rounding:
-                table.marks[row] |= UNPUBLISHED
-            sums[HOPEFUL], sums[CAUTIOUS] = hopeful, cautious
-        hopeful, cautious, greedy[HOPEFUL, row], greedy[CAUTIOUS, row] = _backup(table, row, terms)
-        table.marks[row] &= ~_QUEUED
-        for side, value in ((HOPEFUL, hopeful), (CAUTIOUS, cautious)):
-            residuals[side, row] = value - values[row, side]
-            if _differs(value, values[row, side], terms):
-                largest = max(largest, abs(value - values[row, side]))
-                _enqueue(plan, table.marks, row)
-    return largest
-
-
-@kernel
-def follow(
-    cells: Floats, edges: Edges, gamma: float, greedy: NDArray[np.int32], system: System
-) -> None:
-    """Fill in the system of the `greedy` actions, whose constant holds the residuals."""
-    filled = 0
-    for row in range(len(greedy)):
-        first, stays = filled, 0.0
-        if greedy[row] >= 0 and cells[row, greedy[row], WEIGHT]:
-            pair = row * cells.shape[1] + greedy[row]
-            share = gamma / cells[row, greedy[row], WEIGHT]
-            for at in range(edges.bounds[pair], edges.bounds[pair + 1]):
-                if edges.successors[at] == row:
-                    stays = share * edges.weights[at]
-                else:
-                    system.columns[filled] = edges.successors[at]
-                    system.weights[filled] = share * edges.weights[at]
-                    filled += 1
-        close_row(system, row, first, filled, system.constant[row], stays)
 
 
 @kernel

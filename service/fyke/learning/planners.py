@@ -15,9 +15,10 @@ import numpy as np
 
 from fyke.core.memory import grown
 from fyke.core.records import Bytes, Floats, Ints, Records
-from fyke.learning import counted, links, saved
-from fyke.learning.counted import HEAD, WAITING, Edges, Plan, Terms
+from fyke.learning import counted, leaps, links, pushing, saved
+from fyke.learning.counted import HEAD, WAITING, Plan, Terms
 from fyke.learning.index import Rows
+from fyke.learning.leaps import Edges
 from fyke.learning.learner import Learner
 from fyke.learning.options import MbieOptions, Options, RMaxOptions
 from fyke.learning.saved import Stored, fixed, require
@@ -53,6 +54,7 @@ class Planner(Learner):
         self._links = links.no_links()
         self._plan = Plan(np.zeros((0, 2)), np.zeros(0, np.uint32), np.zeros(2, np.int64))
         self._pairs = np.zeros((0, self._fields))
+        self._workspace = pushing.workspace()
         self._edges: Edges | None = None
         self._leap: Iterator[None] | None = None
         self._pushed = self._unreviewed = 0
@@ -100,7 +102,7 @@ class Planner(Learner):
                 self._leap = self._leaping()
             else:
                 model = self._table, self._pairs, self._links, self._plan, self._terms
-                work = counted.push(*model, _SLICE)
+                work = pushing.push(*model, self._workspace, _SLICE, self._patience < 16)
                 self._pushed += work
                 self._unreviewed += work
                 if not ring[WAITING]:
@@ -113,7 +115,7 @@ class Planner(Learner):
             count, total = len(self._index), self._links.meta[links.LINKS]
             bounds = np.zeros(count * self.options.action_count + 2, np.int64)
             self._edges = Edges(bounds, np.empty(total, np.uint32), np.empty(total))
-            counted.turn_round(self._pairs, self._links, self._terms, count, self._edges)
+            leaps.turn_round(self._pairs, self._links, self._terms, count, self._edges)
         return self._edges
 
     def _review(self) -> tuple[float, Floats, Ints]:
@@ -121,7 +123,7 @@ class Planner(Learner):
         shape, self._unreviewed = (2, len(self._index)), 0
         residuals, greedy = np.empty(shape), np.empty(shape, np.int32)
         model = self._table, self._turned_round(), self._plan, self._terms
-        return counted.review(*model, residuals, greedy), residuals, greedy
+        return leaps.review(*model, residuals, greedy), residuals, greedy
 
     def _leaping(self) -> Iterator[None]:
         """Give the greedy policies their own values. Data that comes meanwhile does no harm."""
@@ -133,7 +135,7 @@ class Planner(Learner):
         for constant, actions in zip(residuals, greedy, strict=True):
             bounds = np.empty(len(actions) + 1, np.int64)
             systems.append(System(bounds, *map(np.empty_like, edges[1:]), constant))
-            counted.follow(self._table.cells, edges, terms.gamma, actions, systems[-1])
+            leaps.follow(self._table.cells, edges, terms.gamma, actions, systems[-1])
         corrections = np.zeros_like(residuals)
         for system, correction in zip(systems, corrections, strict=True):
             yield
