@@ -21,7 +21,6 @@ from fyke.learning.table import TIE
 from fyke.learning.transitions import Flags
 
 EPSILON_GREEDY, BOLTZMANN, OPTIMISTIC, UPPER_BOUND, SAMPLING = range(5)
-_GRID = 32
 
 
 def rule_of(options: Options) -> tuple[int, float, float, float]:
@@ -62,35 +61,32 @@ def _chance_of_being_best(q: Floats, spread: Floats, allowed: Flags, work: Float
     """Integrate, into `work[0]`, how likely each normal belief is to give the highest draw.
 
     The maximum's distribution is the product of the beliefs'. Its mass between two points is
-    shared by how much each belief's logarithm grows there. The points are spaced evenly over the
-    leader's belief, then ever wider up to the highest plausible draw.
+    shared by how much each belief's logarithm grows there. The points start where the maximum is
+    all but sure to be higher, and are as close as the narrowest belief that reaches there needs.
     """
     chances, before, now = work[0], work[1], work[2]
-    leader, highest = -1, -np.inf
+    lowest = -np.inf
     for action in range(len(q)):
         chances[action] = before[action] = 0
         if allowed[action]:
-            highest = max(highest, q[action] + 8 * spread[action])
-            if leader < 0 or q[action] > q[leader]:
-                leader = action
-    lowest, step = q[leader] - 5 * spread[leader], 8 * spread[leader] / _GRID
-    widening = ((highest - lowest) / (step * _GRID)) ** (1 / _GRID)
-    below, total, reach = 0.0, 0.0, 0.0
-    for point in range(2 * _GRID + 1):
-        reach = step * point if point <= _GRID else reach * widening
-        logarithm = growth = 0.0
+            lowest = max(lowest, q[action] - 5 * spread[action])
+    below = total = reach = 0.0
+    while reach < np.inf:
+        logarithm, growth, narrowest = 0.0, 0.0, np.inf
         for action in range(len(q)):
-            z = (q[leader] - q[action] - 5 * spread[leader] + reach) / spread[action]
-            counts = allowed[action] and z < 8
-            now[action] = math.log(max(math.erfc(-z * 0.5**0.5) / 2, 1e-300)) if counts else 0.0
+            z, now[action] = (lowest - q[action] + reach) / spread[action], 0.0
+            if allowed[action] and z < 6:
+                now[action] = math.log(math.erfc(-max(z, -6.0) * 0.5**0.5) / 2)
+                narrowest = min(narrowest, spread[action])
             logarithm += now[action]
             growth += now[action] - before[action]
         mass = math.exp(logarithm) - below
         below += mass
         for action in range(len(q)):
-            if point and growth > 0:
+            if reach and growth > 0:
                 chances[action] += mass * (now[action] - before[action]) / growth
             before[action] = now[action]
+        reach += max(narrowest / 3, reach / 1000, 1e-300)
     for chance in chances:
         total += chance
     for action in range(len(q)):

@@ -227,7 +227,9 @@ class Learner(ABC):
         table, (q, worth, spread) = self._table, self._describe(rows)
         best, values, counts = np.empty_like(rows), np.empty(len(rows)), np.empty(q.shape, np.int64)
         tb.find_best(table, rows, worth, self._tie, best, values, counts)
-        allowed = ~table.blocked[rows] if table.masked else None
+        allowed = None
+        if table.masked and (blocked := table.blocked.take(rows, axis=0)).any():
+            allowed = ~blocked
         return Entries(best, values, q, counts, allowed, spread)
 
     def summary(self, model: int = 0) -> Summary:
