@@ -48,7 +48,7 @@ def test_best_is_safe_to_deploy_where_the_optimist_is_not():
 def test_local_updates_keep_a_stale_policy_exploring():
     def earned(local):
         learner = fyke.MBIEEB(6, reward_range=(-10, 20), beta=0.01)
-        return run(learner, gym_world("Taxi"), 40_000, 1000, np.random.default_rng(0), local)
+        return run(learner, gym_world("Taxi"), 60_000, 1000, np.random.default_rng(0), local)
 
     assert earned(local=True) > 0 > -40_000 > earned(local=False)
 

@@ -53,7 +53,9 @@ def test_probabilities_undo_what_a_hidden_cause_does_to_a_log():
     learner = fyke.UCB(2)
     learner.update("all", action.astype(int), keen)
     log = learner.policy(), "all", action.astype(int), keen
-    estimate = fyke.evaluate(*log, probability=np.where(action, chance, 1 - chance), confidence=0.99)
+    estimate = fyke.evaluate(
+        *log, probability=np.where(action, chance, 1 - chance), confidence=0.99
+    )
     assert estimate.method == "importance" and estimate.low < 0.5 < estimate.high < 0.55
     assert fyke.evaluate(*log).value == pytest.approx(0.9, abs=0.02)
 

@@ -68,7 +68,11 @@ class Curve:
                 lines += ["", " " * (_MARGIN + 1) + title, *_chart(np.log(updates), values, width)]
         first, last = f"{updates[0]:,.0f}", f"{updates[-1]:,.0f}"
         middle = "updates, logarithmic".center(width - len(first) - len(last))
-        return [*lines, " " * _MARGIN + "└" + "─" * width, " " * (_MARGIN + 1) + first + middle + last]
+        return [
+            *lines,
+            " " * _MARGIN + "└" + "─" * width,
+            " " * (_MARGIN + 1) + first + middle + last,
+        ]
 
 
 def _chart(x: Floats, y: Floats, width: int) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fyke.core.errors import FykeError
-from fyke.core.records import Floats, Ints
+from fyke.core.records import Bytes, Floats, Ints, as_array
 from fyke.learning import transitions as t
 from fyke.learning.index import NO_LIMIT, StateIndex
 from fyke.learning.inputs import as_batch, as_numbers, state_column
@@ -94,15 +94,16 @@ def evaluate(
     if episode is not None:
         data = bytearray()
         value, size = state_column(episode, data)
-        episodes = number_states(np.frombuffer(data, np.uint8), value, size)
+        episodes = number_states(as_array(data), value, size)
     return estimate(policy, batch, probability, episodes, gamma, method, confidence)
 
 
-def number_states(data: Any, value: Ints, size: Ints) -> Ints:
-    """Return a number for each integer or string, which equal ones share."""
+def number_states(data: Bytes, value: Ints, size: Ints) -> Ints:
+    """Return a number for each integer or string, which equal ones share, or -1 for none."""
     index = StateIndex()
     index.allow_models(1)
-    return index.rows(np.empty(0, np.int64), data, value, size)
+    numbers = index.rows(np.empty(0, np.int64), data, value, size)
+    return np.where(size == t.ABSENT, -1, numbers) if len(size) else numbers
 
 
 def estimate(

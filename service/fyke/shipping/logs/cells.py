@@ -127,7 +127,7 @@ def _parts_items(byte: int) -> bool:
 
 @routine(forceinline=False)
 def _list(text: Bytes, at: int, end: int, out: Bytes, to: int, work: Bytes, notes: Ints) -> int:
-    """Write items that are parted by spaces, commas, semicolons or bars, in any brackets."""
+    """Write items that are parted by spaces, commas, semicolons or bars, in any brackets or quotes."""
     if _word(text, at, end) in _NOTHING:
         return packing.write_nil(out, to)
     header, count = to, 0
@@ -137,7 +137,8 @@ def _list(text: Bytes, at: int, end: int, out: Bytes, to: int, work: Bytes, note
         while at < end and not _parts_items(load8(text, at)):
             at += 1
         if at > start:
-            to, count = _scalar(text, start, at, LIST, out, to, work, notes), count + 1
+            kind = NAME if start and load8(text, start - 1) in (34, 39) else LIST
+            to, count = _scalar(text, start, at, kind, out, to, work, notes), count + 1
         at += 1
     store16be(out, store16be(out, store8(out, header, 0xDD), count >> 16), count)
     return to

@@ -39,12 +39,12 @@ class Piece(NamedTuple):
 
 
 class LogReader:
-    """Iterates over the pieces of a file. `options` tells how to read a CSV's states and actions."""
+    """Iterates over a buffered file's pieces. `options` tells how to read a CSV's cells."""
 
     def __init__(self, file: IO[bytes], options: Options | None = None) -> None:
         self._file, self._line = file, 1
         self._held = file.read(BLOCK_BYTES)
-        self._final = not self._held
+        self._final = len(self._held) < BLOCK_BYTES
         self._others = KeyTable()
         self._others.add(b"model")
         self._table: Table | None = None
@@ -61,7 +61,10 @@ class LogReader:
             by_line = first[:1] + first[-1:] == b"{}" and b"\r" not in first
             self.format, self._layout = "json", framing.LINES if by_line else framing.VALUES
             return
-        vectors, named = bool(options and options.dimensions), bool(options and options.action_names)
+        vectors, named = (
+            bool(options and options.dimensions),
+            bool(options and options.action_names),
+        )
         self.format, self._table = "csv", Table(head, vectors, named)
         self._held, self._line = head[self._table.header_bytes :], self._table.header_line + 1
 
@@ -81,7 +84,7 @@ class LogReader:
                     limit = f"it is damaged, or longer than {MAX_RECORD_BYTES >> 20} MB"
                     raise LogError(f"{self.where(self._line)}: {limit}")
                 more = self._file.read(BLOCK_BYTES)
-                data, self._final = np.concatenate([data, as_array(more)]), not more
+                data, self._final = np.concatenate([data, as_array(more)]), len(more) < BLOCK_BYTES
 
     def _cut(self, data: Bytes) -> tuple[Records, int]:
         """Return the whole records at the start of `data`, and how many bytes they took."""

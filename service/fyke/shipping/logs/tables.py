@@ -60,9 +60,12 @@ class Table:
         room = cells.GROWTH * len(data) + (len(columns.keys) + 8) * min(_ROWS + 1, len(data))
         out, text = np.empty(room + 64, np.uint8), np.empty_like(data)
         scratch = out, spans, text, work, notes
+        had_comma = notes[cells.COMMA_SEEN]
         count, used, after = cells.read_rows(data, final, line, columns, *scratch)
-        # A later number such as 0,5 settles that the comma is the decimal mark.
-        if notes.tolist() == [0, cells.AMBIGUOUS] and self._shows_decimal_comma(data[used:], final):
+        # A later number such as 0,5 settles how the earlier ones are read.
+        unsure = notes[cells.TROUBLE] == cells.AMBIGUOUS
+        has_comma = notes[cells.COMMA_SEEN] or (unsure and self._shows_comma(data[used:], final))
+        if has_comma and not had_comma:
             notes[:] = 1, 0
             count, used, after = cells.read_rows(data, final, line, columns, *scratch)
         if notes[cells.TROUBLE]:
@@ -70,7 +73,7 @@ class Table:
             raise LogError(f"line {after}: {trouble}")
         return out[: spans[:2, count - 1].sum() if count else 0], spans[:, :count], used, after
 
-    def _shows_decimal_comma(self, data: Bytes, final: bool) -> bool:
+    def _shows_comma(self, data: Bytes, final: bool) -> bool:
         rows = data.tobytes().decode(errors="replace").splitlines()[: None if final else -1]
         numeric = np.flatnonzero(np.isin(self._columns.kinds, (cells.REAL, cells.OPTIONAL_REAL)))
         clear = re.compile(r"[-+−]?(?:0?,\d+|\d+,(?:\d{1,2}|\d{4,}))").fullmatch
@@ -91,7 +94,7 @@ def _find_header(head: bytes) -> tuple[int, int, str, list[str]]:
             except csv.Error:
                 continue
             names = set(map(meaning, titles))
-            if {"state", "action", "reward"} <= names:
+            if {"state", "action", "reward"} <= names and "\0" not in line:
                 return match.end(), number, separator, titles
     raise LogError(
         "this is not JSON Lines or MessagePack, nor CSV in UTF-8 with a header that names state, "
