@@ -8,7 +8,7 @@ import itertools
 import os
 import random
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -63,6 +63,10 @@ class _Version(msgspec.Struct, frozen=True):
     number: int
     updates: int
 
+    def is_blind_to(self, state: State) -> bool:
+        """Until a published policy says how to read a vector, all vectors look the same."""
+        return not self.number and type(state) is list
+
 
 class Actor:
     """Acts on the latest version of a policy, or on a pinned one, and encodes what it observes."""
@@ -81,7 +85,10 @@ class Actor:
         self._lock = threading.Lock()
         self.latest = _Version(Policy(self._own), 0, 0)
         self.pinned: _Version | None = None
-        self.latest.policy.choose(0)  # Loads the kernel now, and not in the first `act`.
+
+    def warm_up(self) -> None:
+        """Load the kernel that chooses, so that the first `act` need not."""
+        Policy(self._own).choose(0)
 
     @property
     def current(self) -> _Version:
@@ -92,8 +99,7 @@ class Actor:
         allowed = None if mask is None else as_mask(self._own, mask)
         with self._lock:
             version = self.pinned or self.latest
-            # Until a policy says how to read a vector, all vectors look the same.
-            seen = 0 if type(state) is list and not version.number else state
+            seen = 0 if version.is_blind_to(state) else state
             if self._explores and not self.pinned:
                 index, probability = version.policy.choose(seen, self._random, allowed)
             else:
@@ -140,11 +146,7 @@ class Actor:
             raise TransitionError(f"a transition has at most {MAX_VALUE_BYTES:,} bytes")
         with self._lock:
             version = self.latest
-            if (
-                self._explores
-                and not self.pinned
-                and (version.number or type(choice.state) is not list)
-            ):
+            if self._explores and not self.pinned and not version.is_blind_to(choice.state):
                 low, high = version.policy.options.reward_range or (reward, reward)
                 if low <= reward <= high:
                     action = self._names.index(choice.action) if self._names else choice.action
@@ -152,10 +154,10 @@ class Actor:
                     version.policy.update(choice.state, action, reward, following, ends, allowed)
         return value
 
-    def read(self, question: Callable[[Policy], Any]) -> Any:
-        """Ask the current policy something, while no new version is put into it."""
+    def known(self, state: State) -> bool:
+        state = _plain(state)
         with self._lock:
-            return question(self.current.policy)
+            return not self.current.is_blind_to(state) and self.current.policy.known(state)
 
     def adopt(self, change: Change, is_pin: bool) -> None:
         """Switch to a new version. Only one thread calls this and `drop`."""

@@ -1,5 +1,6 @@
 """The transitions that an agent has yet to get to the broker, in order and within a limit."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -34,6 +35,11 @@ class Outbox:
         """How many transitions the broker has not confirmed, and may yet get."""
         return self.added - self.sent - self.dropped
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether a full batch waits."""
+        return bool(self._sealed)
+
     def add(self, value: bytes) -> None:
         with self._lock:
             was_empty = not self._open
@@ -51,6 +57,9 @@ class Outbox:
         self._sealed_bytes += self._open_bytes
         self._open, self._open_bytes = [], 0
         while self._sealed_bytes > self._limit and len(self._sealed) > 1:
+            if not self.dropped:
+                message = "the buffer of %s's agent is full, so its oldest transitions are dropped"
+                logging.getLogger("fyke.agent").error(message, self._key.decode())
             oldest = self._sealed.popleft()
             self._sealed_bytes -= len(oldest.values)
             self.dropped += len(oldest.sizes)

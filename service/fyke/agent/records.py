@@ -126,7 +126,7 @@ class Shelf(dict[bytes, bytes]):
         super().__init__()
         self.model = model
 
-    def own(self, records: Records) -> Iterable[tuple[bytes, bytes | None]]:
+    def own(self, records: Records) -> list[tuple[bytes, bytes | None]]:
         """Return the model's records among those of a partition."""
         which = np.flatnonzero(records.key_size >= len(self.model))
         for place, byte in enumerate(self.model):
@@ -168,23 +168,30 @@ class Change(NamedTuple):
         return policy
 
 
+def open_change(head: Stamp, values: list[bytes], is_whole: bool) -> Change:
+    """Decode the records that hold a version's new lists."""
+    options = _options(head)
+    return Change(head, options, [_rows(decode(v, _Lists), options) for v in values], is_whole)
+
+
 class Follower:
     """Follows the head with one key. It takes off the shelf what it has opened."""
 
     def __init__(self, shelf: Shelf, key: bytes) -> None:
         self._shelf, self.key = shelf, key
-        self._versions: list[int] = []
+        self._last = Stamp(0)
 
     def forget(self) -> None:
         """Note that the head was deleted."""
-        self._versions = []
+        self._last = Stamp(0)
 
     def change(self) -> Change | None:
         """Return a new version, once all its pages are there."""
         if self.key not in self._shelf:
             return None
         head = decode(self._shelf[self.key], Stamp)
-        held = [] if b"#" in self.key else self._versions
+        goes_on = head.version > self._last.version and b"#" not in self.key
+        held = self._last.pages if goes_on else []
         keys = [
             (key, version)
             for number, (key, version) in enumerate(
@@ -195,10 +202,9 @@ class Follower:
         for key, version in keys:
             if key not in self._shelf or decode(self._shelf[key], Stamp).version != version:
                 return None
-        options = _options(head)
         values = [self._shelf[key] for key, _ in keys] if head.pages else [self._shelf[self.key]]
-        pages = [_rows(decode(value, _Lists), options) for value in values]
+        change = open_change(head, values, len(keys) == len(head.pages))
         for key in (self.key, *(key for key, _ in keys)):
             del self._shelf[key]
-        self._versions = head.pages
-        return Change(head, options, pages, len(keys) == len(head.pages))
+        self._last = head
+        return change
