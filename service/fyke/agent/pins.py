@@ -90,7 +90,7 @@ async def look_up(cluster: Cluster, topic: str, model: bytes, version: int | Non
 
 
 async def set_pin(cluster: Cluster, topic: str, found: Published, version: Version | None) -> None:
-    """Pin a version, or with None unpin. Whenever this is cut short, one whole pin or none holds."""
+    """Pin a version, or with None unpin. If this is cut short, one whole pin or none holds."""
     key = pin_key(found.shelf.model)
     pages = dict(zip(page_keys(key, version.stamp), version.pages, strict=True)) if version else {}
     spare = [old for old in found.shelf if old.startswith(key) and old != key and old not in pages]
