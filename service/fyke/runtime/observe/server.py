@@ -52,7 +52,8 @@ async def serving(settings: HttpSettings, stats: Stats) -> AsyncIterator[None]:
         try:
             await site.start()
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+            number = error.errno or 0  # A failed look-up of the host has a negative one.
+            cause = os.strerror(number) if number > 0 else error.strerror
             raise FykeError(f"cannot listen on {site.name} (see [http]): {cause}") from None
         _log.info("status page at %s", site.name)
         yield
