@@ -16,7 +16,8 @@ COMPACTED = {
     "cleanup.policy": "compact",
     # The newest segment is never compacted, and whoever reads from the start reads all of it.
     "segment.bytes": str(16 << 20),
-    "segment.ms": str(3_600_000),
+    "segment.ms": str(600_000),
+    "min.cleanable.dirty.ratio": "0.3",
 }
 
 _TOPIC_RESOURCE = 2

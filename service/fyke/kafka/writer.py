@@ -49,6 +49,8 @@ class Writer:
         self._producer = self._epoch = -1
         self._sequences: Counter[_Place] = Counter()
         self._enrolled: set[_Place] = set()
+        self.last_offsets: dict[_Place, int] = {}
+        """Where the latest batch written to each partition begins."""
         self._usable = False
         self._lock = asyncio.Lock()
 
@@ -184,15 +186,15 @@ class Writer:
         request = ProduceRequest(self._id, _ALL_REPLICAS, timeout, [*topics.items()])
         try:
             reply = await self._cluster.send(leader, request)
-            codes = {(topic, row[0]): row[1] for topic, rows in reply.topics for row in rows}
-            for place in places:
-                if codes[place] in (0, errors.DUPLICATE_SEQUENCE):
+            results = {(topic, row[0]): row[1:3] for topic, rows in reply.topics for row in rows}
+            for place, (code, offset) in results.items():
+                if not code:
+                    self.last_offsets[place] = offset
                     self._sequences[place] += queues[place].popleft().records
                     if not queues[place]:
                         del queues[place]
-                    del codes[place]
-            for (topic, _), code in codes.items():
-                check(code, f"write to topic {topic}")
+            for place in places:
+                check(results[place][0], f"write to topic {place[0]}")
         except Unavailable:
             for topic in topics:
                 self._cluster.forget_leaders(topic)

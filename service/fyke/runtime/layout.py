@@ -7,6 +7,7 @@ from fyke.core.errors import StateError
 from fyke.kafka.connect import Cluster
 from fyke.kafka.encode import BATCH_BYTES
 from fyke.kafka.errors import Refused, Unsupported
+from fyke.kafka.identity import topic_ids
 from fyke.kafka.topics import COMPACTED, add_partitions, ensure_topic, topic_config
 from fyke.processors.base import Job, Layout, Topic
 from fyke.runtime.stored import Origin, settle_origin
@@ -15,6 +16,7 @@ from fyke.settings.kafka import check_name
 log = logging.getLogger("fyke.worker")
 
 _MISSES_TO_BELIEVE = 3
+_AFTER_DELETION = "If it is an input, run `fyke reset` before starting again"
 
 
 class Topics:
@@ -25,6 +27,7 @@ class Topics:
         self.counts: dict[str, int] = {}
         self.limits: dict[str, int] = {}
         """The largest batch that each topic takes."""
+        self.ids: dict[str, bytes] = {}
         self.origins: dict[str, Origin] = {}
         self.layout = Layout(self.counts, 0)
         self._cluster = cluster
@@ -38,6 +41,7 @@ class Topics:
         cluster, counts = self._cluster, self.counts
         for job in self._jobs:
             counts[job.input] = await ensure_topic(cluster, job.input)
+        await self._check_ids()
         for job in self._jobs:
             state, count = self.settings.state_topic(job.input), counts[job.input]
             for topic in self._companions(job):
@@ -45,7 +49,7 @@ class Topics:
                 if counts[topic] < count:
                     await self._grow(topic, job.input)
             self.origins[job.input] = await settle_origin(
-                cluster, job.input, count, job.start_at_end
+                cluster, job.input, count, job.start_at_end, self.ids.get(job.input)
             )
         widest = max(counts[job.input] for job in self._jobs)
         outputs = [topic for job in self._jobs for topic in job.outputs]
@@ -67,10 +71,8 @@ class Topics:
         shrunk = [topic for topic, count in counts.items() if count < self.counts[topic]]
         self._misses = self._misses + 1 if shrunk else 0
         if self._misses >= _MISSES_TO_BELIEVE:
-            raise StateError(
-                f"topic {shrunk[0]} was deleted. If it is an input, run `fyke reset` before "
-                "starting again"
-            )
+            raise StateError(f"topic {shrunk[0]} was deleted. {_AFTER_DELETION}")
+        await self._check_ids()
         self.counts.update({topic: max(n, self.counts[topic]) for topic, n in counts.items()})
         for job in self._jobs:
             for topic in self._companions(job):
@@ -89,6 +91,12 @@ class Topics:
             job.input: min(self.counts[topic] for topic in (job.input, *self._companions(job)))
             for job in self._jobs
         }
+
+    async def _check_ids(self) -> None:
+        vital = [topic for job in self._jobs for topic in (job.input, *self._companions(job))]
+        for topic, current in (await topic_ids(self._cluster, vital)).items():
+            if self.ids.setdefault(topic, current) != current:
+                raise StateError(f"topic {topic} was deleted and recreated. {_AFTER_DELETION}")
 
     def _companions(self, job: Job) -> list[str]:
         return [self.settings.state_topic(job.input), *job.side_inputs]
@@ -123,7 +131,7 @@ class Topics:
         else:
             fits, advice = "compact" not in policy, "set it to delete"
         if not fits:
-            message = f"{topic} has cleanup.policy={policy}, under which Kafka drops what it should keep: {advice}"
+            message = f"{topic} has cleanup.policy={policy}, so Kafka may drop records: {advice}"
             if vital:
                 raise StateError(message)
             log.warning("%s", message)

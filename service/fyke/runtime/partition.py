@@ -109,7 +109,7 @@ class Partition:
     async def _own(self) -> None:
         began = time.monotonic()
         writer = await stored.fence(self._shared.cluster, self._job.input, self.number)
-        work = await self._restore()
+        work = await self._restore(writer)
         seconds = time.monotonic() - began
         self._shared.stats.restores.add(seconds)
         self.committed = dict(work.offsets)
@@ -124,10 +124,11 @@ class Partition:
                     await asyncio.wait_for(writer.abort(), _ABORT_SECONDS)
             raise
 
-    async def _restore(self) -> Work:
+    async def _restore(self, writer: Writer) -> Work:
         job, number, shared = self._job, self.number, self._shared
         work = await shared.thread.run(Work, job, number, shared.topics, shared.pace)
-        state = stored.read_state(shared.cluster, job.input, number)
+        end = await stored.claim(shared.cluster, writer, job.input, number)
+        state = stored.read_state(shared.cluster, job.input, number, end)
         async with shared.restores, contextlib.aclosing(state):
             async for fetched in state:
                 await shared.thread.run(work.restore, fetched)
@@ -139,8 +140,9 @@ class Partition:
     async def _first_offset(self) -> int:
         """Return where to start if no offset is stored. A partition added later is read whole."""
         topic, number = self._job.input, self.number
-        if number < len(ends := self._shared.topics.origins[topic].ends):
-            return ends[number]
+        origin = self._shared.topics.origins[topic]
+        if number < len(origin.ends) and origin.topic_id == self._shared.topics.ids.get(topic):
+            return origin.ends[number]
         return (await list_offsets(self._shared.cluster, topic, [number], EARLIEST))[number]
 
     async def _process(self, work: Work, writer: Writer) -> None:

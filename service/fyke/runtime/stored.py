@@ -1,7 +1,8 @@
 """The worker's own records in a state topic, and the taking over of one of its partitions.
 
 Their keys start with a zero byte, and their values are MessagePack maps with a `version`. Each
-partition has one `Progress`, written in every transaction. Partition 0 also has the `Origin`.
+partition has one `Progress`, written with all other changes, and one claim, written by each new
+owner. Partition 0 also has the `Origin`.
 """
 
 import contextlib
@@ -24,6 +25,7 @@ from fyke.processors.base import RESERVED_PREFIX
 VERSION = 1
 
 _PROGRESS_KEY = RESERVED_PREFIX + b"progress"
+_CLAIM_KEY = RESERVED_PREFIX + b"claim"
 _ORIGIN_PREFIX = RESERVED_PREFIX + b"origin:"
 
 
@@ -38,6 +40,8 @@ class Progress(_Versioned, frozen=True):
     """The next offset of the input, and of each side input."""
     gap: bool = False
     """The input's offset was moved, so what comes next does not follow what came before."""
+    topic_id: bytes | None = None
+    """The id of the input topic in which the offset was counted."""
 
     def records(self) -> Records:
         """Return the record to write to the partition."""
@@ -50,6 +54,7 @@ class Origin(_Versioned, frozen=True):
     partitions: int
     ends: list[int]
     """Where its partitions ended, if they are to be read from there on; else empty."""
+    topic_id: bytes | None = None
 
 
 _Stored = TypeVar("_Stored", bound=_Versioned)
@@ -88,15 +93,28 @@ async def fence(cluster: Cluster, input_topic: str, partition: int) -> Writer:
     return writer
 
 
+async def claim(cluster: Cluster, writer: Writer, input_topic: str, partition: int) -> int:
+    """Commit a record to a state partition, and return its offset: all else lies before it.
+
+    Asking for the end would not do. The last stable offset can lie before committed records, and a
+    leader that does not yet know that it was replaced answers with an old end, but cannot write.
+    """
+    topic = cluster.settings.state_topic(input_topic)
+    record = from_pairs([(_CLAIM_KEY, msgspec.msgpack.encode(_Versioned()))])
+    await writer.send(topic, partition, record)
+    await writer.commit()
+    return writer.last_offsets[topic, partition]
+
+
 async def read_state(
-    cluster: Cluster, input_topic: str, partition: int
+    cluster: Cluster, input_topic: str, partition: int, end: int | None = None
 ) -> AsyncGenerator[Fetched, None]:
-    """Yield all that is committed in a state partition. After `fence`, that is its whole truth."""
+    """Yield what is committed in a state partition, up to `end` or else the log's present end."""
     topic = cluster.settings.state_topic(input_topic)
     starts = await list_offsets(cluster, topic, [partition], EARLIEST)
-    # The log's end, because the last stable offset can lie before committed records.
-    stops = await list_offsets(cluster, topic, [partition], LATEST, committed=False)
-    async with contextlib.aclosing(fetches(cluster, topic, starts, stops)) as source:
+    if end is None:
+        end = (await list_offsets(cluster, topic, [partition], LATEST))[partition]
+    async with contextlib.aclosing(fetches(cluster, topic, starts, {partition: end})) as source:
         async for fetched in source:
             if fetched.lost:
                 raise StateError(f"records of {topic} were deleted while they were being read")
@@ -115,13 +133,13 @@ async def read_origin(cluster: Cluster, input_topic: str) -> Origin | None:
 
 
 async def settle_origin(
-    cluster: Cluster, input_topic: str, partitions: int, start_at_end: bool
+    cluster: Cluster, input_topic: str, partitions: int, start_at_end: bool, topic_id: bytes | None
 ) -> Origin:
     """Return an input's origin, which is the present if it has none. Racing workers agree."""
     while not (origin := await read_origin(cluster, input_topic)):
         numbers = range(partitions if start_at_end else 0)
         ends = await list_offsets(cluster, input_topic, numbers, LATEST, committed=True)
-        proposal = Origin(partitions, [ends[number] for number in numbers])
+        proposal = Origin(partitions, [ends[number] for number in numbers], topic_id)
         # Each proposal has a key of its own, or compaction would keep the last and not the first.
         key = _ORIGIN_PREFIX + uuid.uuid4().hex.encode()
         writer = Writer(cluster)

@@ -73,6 +73,7 @@ class Work:
         self._input = job.input
         self._partition = partition
         self._state_topic = topics.settings.state_topic(job.input)
+        self._topic_id = topics.ids.get(job.input)
         self._pace = pace
         self._processor = job.open(partition, topics.layout)
         self._encoder = Encoder(partition, topics.settings.rejected, topics.counts, topics.limits)
@@ -103,10 +104,15 @@ class Work:
                 f"{self._state_topic} partition {self._partition} holds state but no offset: "
                 "something other than fyke wrote to it. Choose another kafka.group, or delete it"
             )
+        stored = self._progress or Progress({})
+        if stored.topic_id and self._topic_id and stored.topic_id != self._topic_id:
+            raise StateError(
+                f"topic {self._input} was recreated, so the offsets in {self._state_topic} do not "
+                "count in it. Choose where to go on with `fyke reset`"
+            )
         self._processor.restored()
-        stored = self._progress.offsets if self._progress else {}
-        self.offsets = {topic: stored.get(topic, start) for topic, start in starts.items()}
-        self._progress = Progress(dict(self.offsets), bool(self._progress and self._progress.gap))
+        self.offsets = {topic: stored.offsets.get(topic, start) for topic, start in starts.items()}
+        self._progress = Progress(dict(self.offsets), stored.gap)
         self.status = self._processor.status()
 
     def due(self, caught_up: bool) -> float:
@@ -167,7 +173,7 @@ class Work:
     def _gap(self, fetched: Fetched) -> Iterator[Load]:
         topic, partition, position, *_, lost = fetched
         first = position - lost
-        message = f"gap: offsets {first} to {position - 1} were deleted before they were read"
+        message = f"a gap: {lost} offsets, from {first} on, were deleted before they were read"
         log.warning("%s partition %d: %s", topic, partition, message)
         self._counts["gap_records", topic] += lost
         yield from self._emit([Reject(None, None, "gap", message, topic, partition, first)])
@@ -192,7 +198,7 @@ class Work:
         self._checkpoint_seconds = time.thread_time() - began
         if not self._pending():
             return Load([])
-        self._progress = Progress(dict(self.offsets))
+        self._progress = Progress(dict(self.offsets), topic_id=self._topic_id)
         self._encoder.send(Send(self._state_topic, self._progress.records(), self._partition))
         counts, self._counts = self._counts, Counter()
         counts.update(self._processor.counts)
