@@ -59,6 +59,7 @@ class Lists:
         self.state_sizes = states.value_size
         text = gather(states.data, states.value_start, states.value_size)
         self._columns = {"states": (text, np.append(0, np.cumsum(states.value_size)))}
+        self._allowed = entries.allowed
         for name, column in entries._asdict().items():
             if column is not None:
                 self._columns[WIRE_NAMES.get(name, name)] = pack(column)
@@ -66,7 +67,10 @@ class Lists:
     def cut(self, start: int, count: int) -> dict[str, Raw]:
         """Return each list for `count` rows from `start`."""
         header = struct.pack(">BI", 0xDD, count)
-        return {
+        lists = {
             name: Raw(header + data.data[ends[start] : ends[start + count]])
             for name, (data, ends) in self._columns.items()
         }
+        if self._allowed is not None and self._allowed[start : start + count].all():
+            del lists["masks"]
+        return lists
