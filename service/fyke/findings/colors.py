@@ -16,7 +16,8 @@ from fyke.findings.escapes import ESC, HIGH, KEPT, LOW, MODE, POSITION, REMOVED
 from fyke.findings.events import Events
 
 if TYPE_CHECKING:
-    from fyke.findings.finder import Finder, Streams
+    from fyke.findings.finder import Finder
+    from fyke.findings.streams import Streams
 
 
 class Uncolored:

@@ -15,9 +15,10 @@ import msgspec
 import numpy as np
 
 from fyke.core.errors import StateError
-from fyke.core.records import NULL, Ints, Records, from_pairs, to_pairs
+from fyke.core.records import Ints, Records, from_pairs, to_pairs
 from fyke.learning import chain
 from fyke.processors.base import Job, Layout, Output, Processor, Reject, Send, Store
+from fyke.processors.scan.matches import keys_of, stream_name
 from fyke.processors.scan.spelling import Spelling
 from fyke.processors.scan.trails import Steps, unpack
 from fyke.settings.scan import ChainSettings
@@ -49,15 +50,14 @@ class RuleChain:
 
     def learn(self, steps: Steps) -> Iterator[tuple[bytes | None, dict[str, Any], int]]:
         """Learn steps. For each unlikely one, yield its stream's key, its event and its index."""
-        nodes, records = self.nodes(steps.names), steps.records
+        nodes = self.nodes(steps.names)
         chances = self.chain.observe(nodes[steps.previous], nodes[steps.following])
         self.steps += len(chances)
-        for i in np.flatnonzero(chances < self.settings.threshold).tolist():
-            start, size = records.key_start[i], records.key_size[i]
-            key = None if size == NULL else records.data[start : start + size].tobytes()
+        unlikely = np.flatnonzero(chances < self.settings.threshold)
+        for i, key in zip(unlikely.tolist(), keys_of(steps.records, unlikely), strict=True):
             event = {
                 "chain": self.settings.name,
-                "stream": None if key is None else key.decode(errors="replace"),
+                "stream": stream_name(key),
                 "previous": steps.names[steps.previous[i]],
                 "rule": steps.names[steps.following[i]],
                 "probability": float(chances[i]),

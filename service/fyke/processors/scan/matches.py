@@ -141,6 +141,20 @@ def _write(
     return len(out.offset)
 
 
+def keys_of(records: Records, which: Ints) -> list[bytes | None]:
+    """Return the keys of a few records, cut at the limit."""
+    view, starts, sizes = records.data.data, records.key_start[which], records.key_size[which]
+    return [
+        None if size == NULL else view[start : start + min(size, MAX_KEY_BYTES)].tobytes()
+        for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)
+    ]
+
+
+def stream_name(key: bytes | None) -> str | None:
+    """Return a key as text."""
+    return None if key is None else key.decode(errors="replace")
+
+
 class MatchWriter:
     """Writes the events of one list of rules."""
 

@@ -12,7 +12,7 @@ from fyke.findings.events import Events
 from fyke.processors.base import Output, Processor, Reject, Send
 from fyke.processors.scan.clock import LogClock
 from fyke.processors.scan.extract import Extractor, Texts
-from fyke.processors.scan.matches import MAX_KEY_BYTES
+from fyke.processors.scan.matches import MAX_KEY_BYTES, keys_of, stream_name
 from fyke.processors.scan.ruleset import Rulebook, Ruleset
 from fyke.processors.scan.signals import Dropped
 from fyke.processors.scan.table import StreamTable
@@ -21,7 +21,6 @@ from fyke.settings.duration import milliseconds
 from fyke.settings.scan import InputSettings, ScanSettings
 
 _RECENT = 10
-_SHOWN_BYTES = 200
 _SWEEP_MS = 500
 
 
@@ -55,7 +54,7 @@ class ScanProcessor(Processor):
         self._trails.use(self._ruleset.ids)
         self._idle_ms = milliseconds(settings.idle_close)
         self._clock, self._swept = LogClock(), 0
-        self._recent: deque[dict[str, Any]] = deque(maxlen=_RECENT)
+        self._recent: deque[tuple[str, bytes | None, int]] = deque(maxlen=_RECENT)
 
     def restore(self, records: Records) -> None:
         self._table.restore(records)
@@ -106,7 +105,10 @@ class ScanProcessor(Processor):
         yield from self._trails.table.changes()
 
     def status(self) -> dict[str, Any]:
-        return {"streams": len(self._table), "recent": list(self._recent)}
+        recent = [
+            {"rule": rule, "stream": stream_name(key), "end": end} for rule, key, end in self._recent
+        ]
+        return {"streams": len(self._table), "recent": recent}
 
     def _follow_rules(self) -> None:
         ruleset = self._rulebook.rulesets[self._source.topic]
@@ -138,17 +140,10 @@ class ScanProcessor(Processor):
         totals = np.bincount(events.rule)
         for rule in np.flatnonzero(totals).tolist():
             self.counts["matches", ids[rule]] += int(totals[rule])
-        latest = (column[-_RECENT:].tolist() for column in events[:3])
-        for span, rule, end in zip(*latest, strict=True):
-            key = _key(records, span, _SHOWN_BYTES)
-            stream = None if key is None else key.decode(errors="replace")
-            self._recent.append({"rule": ids[rule], "stream": stream, "end": end})
+        rules, ends = events.rule[-_RECENT:].tolist(), events.end[-_RECENT:].tolist()
+        keys = keys_of(records, events.span[-_RECENT:])
+        self._recent.extend(zip([ids[rule] for rule in rules], keys, ends, strict=True))
 
     def _reject(self, records: Records, index: int, kind: str, reason: str) -> Reject:
-        key, offset = _key(records, index, MAX_KEY_BYTES), int(records.offset[index])
+        [key], offset = keys_of(records, np.array([index])), int(records.offset[index])
         return Reject(key, b"", kind, reason, self._source.topic, self._partition, offset)
-
-
-def _key(records: Records, index: int, most: int) -> bytes | None:
-    start, size = records.key_start[index], records.key_size[index]
-    return None if size == NULL else records.data[start : start + min(size, most)].tobytes()
