@@ -26,7 +26,7 @@ WINDOW = 1024
 _DATE = r"\d{4}-?\d\d-?\d\d[\dT:._-]*"
 
 
-class Mark(msgspec.Struct, frozen=True):
+class Mark(msgspec.Struct, frozen=True, array_like=True):
     """A place in one file."""
 
     offset: int

@@ -72,6 +72,14 @@ class Printer:
             shown.append(b'%s"key":%s,"value":%s}\n' % (line, key, value))
         return b"".join(shown)
 
+    def as_json(self, records: Records) -> Records:
+        """Return the records with their values in JSON."""
+        lines = self._spell(records)
+        sizes = np.diff(lines.ends, prepend=0)
+        data = np.concatenate((records.data, lines.out[: sizes.sum()]))
+        starts = len(records.data) + lines.ends - sizes
+        return records._replace(data=data, value_start=starts, value_size=sizes - 1)
+
     def _each(self, records: Records, as_text: bool = False) -> list[bytes]:
         lines = self._spell(records, as_text)
         return lines.out[: lines.ends[-1] - 1].tobytes().split(b"\n")

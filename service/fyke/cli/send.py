@@ -1,0 +1,136 @@
+"""`fyke send`."""
+
+import os
+import signal
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from fyke.cli._kafka import kafka_options
+from fyke.cli._running import show_warnings, until_stopped
+
+_MAX_NAME_BYTES = 8192
+_TEXT = ("chunks", "lines")
+_APPLIES = {
+    "model": ("transitions",),
+    "stream": _TEXT,
+    "prefix": _TEXT,
+    "follow": _TEXT,
+    "rotate_wait": _TEXT,
+    "chunk_size": ("chunks",),
+    "keep_open": ("chunks",),
+    "split_lines": ("lines",),
+}
+
+
+@click.command()
+@click.argument("topic")
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option(
+    "--as",
+    "form",
+    type=click.Choice([*_TEXT, "transitions"]),
+    help="What a record holds. --config or --model may settle it.",
+)
+@click.option("--model", metavar="NAME", help="The transitions' model [default: their own field].")
+@click.option("--stream", metavar="NAME", help="The key of one file [default: its path].")
+@click.option("--prefix", metavar="TEXT", help="Goes before each path [with --follow: HOST:].")
+@click.option(
+    "--chunk-size",
+    type=click.IntRange(1, 512 << 10),
+    default=64 << 10,
+    show_default=True,
+    metavar="BYTES",
+    help="The most in one chunk.",
+)
+@click.option("--keep-open", is_flag=True, help="Leave each stream open, for a later send.")
+@click.option("--split-lines", is_flag=True, help="Cut a line that is too long for one record.")
+@click.option("--follow", "-f", is_flag=True, help="Go on as files grow and rotate, exactly once.")
+@click.option(
+    "--rotate-wait",
+    type=click.FloatRange(0),
+    default=2.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a rotated file must be quiet before --follow leaves it.",
+)
+@kafka_options
+def command(kafka: Any, topic: str, files: tuple[str, ...], **options: Any) -> None:
+    """Put files or transitions on a topic.
+
+    A file goes as the chunks of one stream, or a line a record. Transitions and steps are read
+    from JSON Lines, CSV or MessagePack. With no FILE, or with -, it reads standard input.
+    """
+    from fyke.shipping import send
+    from fyke.shipping.frames import Frames
+
+    show_warnings()
+    form, as_json = _form(topic, options)
+    names = list(files or ["-"])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if form == "transitions":
+        send.send_transitions(kafka, topic, names, options["model"], as_json)
+        return
+    frames = Frames(form == "lines", options["chunk_size"], options["split_lines"])
+    streams = _streams(names, options["stream"], options["prefix"], options["follow"])
+    if options["follow"]:
+        from fyke.shipping.follow import Follower
+
+        until_stopped(Follower(kafka, topic, streams, frames, options["rotate_wait"]).run())
+    else:
+        send.send_text(kafka, topic, streams, frames, close=not options["keep_open"])
+
+
+def _form(topic: str, options: dict[str, Any]) -> tuple[str, bool]:
+    """Return what the topic's records hold, and whether transitions are to be JSON."""
+    from fyke.settings.kafka import check_name
+    from fyke.settings.learn import name_problem
+
+    context, model = click.get_current_context(), options["model"]
+    try:
+        check_name(topic)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    if model is not None and (problem := name_problem(os.fsencode(model))):
+        raise click.UsageError(problem)
+    configured, as_json = _configured(context.params["config"], topic)
+    form = options["form"] or configured or ("transitions" if model else None)
+    if form is None:
+        raise click.UsageError("say what the topic holds: --as chunks, lines or transitions")
+    if configured not in (None, form):
+        raise click.UsageError(f"by the settings, {topic} holds {configured}, not {form}")
+    for name, forms in _APPLIES.items():
+        if form not in forms and context.get_parameter_source(name) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {form}")
+    return form, as_json
+
+
+def _configured(config: Any, topic: str) -> tuple[str | None, bool]:
+    from fyke.settings import load
+
+    settings = config and load(config)
+    if settings and settings.learn and topic in (settings.learn.input, settings.learn.steps):
+        return "transitions", settings.learn.format_of(topic) == "json"
+    for source in settings.scan.inputs if settings and settings.scan else ():
+        if source.topic == topic:
+            return "chunks" if source.framing == "chunks" else "lines", False
+    return None, False
+
+
+def _streams(
+    names: list[str], stream: str | None, prefix: str | None, follow: bool
+) -> list[tuple[str, bytes]]:
+    """Pair each file with the key of its records."""
+    if stream is not None and len(names) > 1:
+        raise click.UsageError("--stream names one file; for several, use --prefix")
+    if follow:
+        if "-" in names or any(os.path.exists(n) and not os.path.isfile(n) for n in names):
+            raise click.UsageError("--follow needs regular files; a pipe is followed without it")
+        names = list(dict.fromkeys(map(os.path.abspath, names)))
+        if prefix is None and stream is None:
+            prefix = f"{os.uname().nodename}:"
+    keys = [os.fsencode((prefix or "") + (name if stream is None else stream)) for name in names]
+    if max(map(len, keys)) > _MAX_NAME_BYTES:
+        raise click.UsageError(f"a stream's name has at most {_MAX_NAME_BYTES} bytes")
+    return list(zip(names, keys, strict=True))
