@@ -64,3 +64,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.model }} is learning, but its policy is not being published."
+
+      - alert: FykeModelDiverged
+        expr: max by (model) (fyke_model_diverged) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.model }} diverged. Agents keep its last good policy."

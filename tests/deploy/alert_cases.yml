@@ -15,6 +15,7 @@ tests:
       - { series: 'fyke_commit_seconds_bucket{le="+Inf"}', values: 0+600x30 }
       - { series: fyke_rules_stale, values: 0x30 }
       - { series: 'fyke_policy_behind_seconds{model="m"}', values: 0.1x30 }
+      - { series: 'fyke_model_diverged{model="m"}', values: 0x30 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 25m, exp_samples: [] }
 
@@ -32,7 +33,8 @@ tests:
       - { series: 'fyke_commit_seconds_bucket{le="+Inf"}', values: 0+10x30 }
       - { series: fyke_rules_stale, values: 1x30 }
       - { series: 'fyke_policy_behind_seconds{model="m"}', values: 0+60x30 }
+      - { series: 'fyke_model_diverged{model="m"}', values: 1x30 }
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 25m
-        exp_samples: [{ labels: "{}", value: 9 }]
+        exp_samples: [{ labels: "{}", value: 10 }]

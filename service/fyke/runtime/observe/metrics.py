@@ -33,6 +33,8 @@ COUNTERS = {
     "updates": ("model", "Transitions learned."),
     "duplicates": ("model", "Transitions skipped because their id was seen before."),
     "policies": ("model", "Policies published."),
+    "default_rewards": ("", "Decisions that got the default reward, since none came."),
+    "steps_shed": ("", "Episodes, decisions and rewards closed early at learn.max_waiting."),
     "forwarded": ("", "Transitions and steps sent on to their model's home."),
 }
 """The label and the meaning of each count that workers and processors keep."""
@@ -116,6 +118,8 @@ def _models(stats: Stats) -> Iterator[Metric]:
 
     states = {key: model["states"] for key, model in models.items()}
     yield _gauge("fyke_model_states", "States that a model has seen.", ["model"], states)
+    diverged = {key: bool(model.get("diverged")) for key, model in models.items()}
+    yield _gauge("fyke_model_diverged", "1 if a model's values diverged.", ["model"], diverged)
     meaning = "Time since a model's policy was published."
     yield _gauge("fyke_policy_age_seconds", meaning, ["model"], seconds_since("published", None))
     meaning = "How long learning has waited to be published; 0 if none waits."

@@ -93,7 +93,7 @@ function tables({ rules, recent, rejected, partitions }) {
   ].filter(Boolean);
 }
 
-function model({ name, algorithm, version, updates, states, published, curve, policy }) {
+function model({ name, algorithm, version, updates, states, published, diverged, curve, policy }) {
   const age = published ? `, ${duration((Date.now() - published) / 1000)} old` : "";
   const facts = [algorithm, `${whole(updates)} updates`, `${whole(states)} states`];
   const reward = (point) => element("span", "", point ? precise(point[1]) : "");
@@ -101,6 +101,7 @@ function model({ name, algorithm, version, updates, states, published, curve, po
   return card(
     name,
     element("p", "quiet", [...facts, `policy ${version ?? 0}${age}`].join(" · ")),
+    diverged ? element("p", "bad", "Its values diverged, so it is no longer published.") : "",
     chart(curve),
     element("p", "quiet ends", reward(curve[0]), "mean reward per update", reward(curve.at(-1))),
     table([...columns, ["visits", "visits", whole]], policy ?? []),

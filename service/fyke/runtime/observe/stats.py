@@ -63,7 +63,7 @@ class Stats:
             totals = self.totals[metric]
             if label not in totals and len(totals) >= MAX_LABELS:
                 label = OTHER
-            totals[label] += amount  # type: ignore[assignment]
+            totals[label] += float(amount)  # type: ignore[assignment]
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -1,0 +1,1 @@
+"""`fyke demo`: a broker, a worker, and three scenes whose results are checked."""
