@@ -1,7 +1,6 @@
 """A rule: a pattern, and what to report when it matches."""
 
 import re
-from typing import Literal
 
 from msgspec import Struct
 
@@ -61,8 +60,10 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     pattern: str
     id: str | None = None
     """A finder names a rule that has no id by its index."""
-    report: Literal["ends", "matches", "lines"] = "ends"
-    scope: Literal["stream", "line"] = "stream"
+    report: str = "ends"
+    """One of `ends`, `matches` and `lines`."""
+    scope: str = "stream"
+    """`stream` or `line`."""
     errors: int = 0
     secret: bool = False
     unless: str | tuple[str, ...] = ()

@@ -90,7 +90,7 @@ def _join(tokens: Iterable[str]) -> str:
             if repeated:
                 out[last_item] = "(?:" + out[last_item]
                 out[-1] += ")"
-            repeated = True
+            token, repeated = token.replace("{,", "{0,"), True
         else:
             last_item, repeated = len(out), False
             if token == ")" and not opened:

@@ -26,6 +26,7 @@ FORMATS = ("toml", "gitleaks", "jsonl", "json", "patterns", "grok", *_GREP)
 """What `load_rules` and an include take as `format`."""
 
 MAX_INCLUDE_DEPTH = 16
+MAX_INCLUDES = 5_000
 MAX_RULES = 200_000
 
 _BY_SUFFIX = {f".{name}": name for name in FORMATS} | {".ndjson": "jsonl", ".ere": "grep"}
@@ -97,9 +98,11 @@ class _Loader:
         for file in self._files.within(path):
             rules += self._file(file, format or _format_of(file))
         self._open.pop()
-        self._count += len(rules) * (not self._open[1:]) + 1
-        if max(len(rules), self._count // 2) > MAX_RULES:
-            raise RuleError(f"{path}: there may be {MAX_RULES:,} rules")
+        self._count += 1
+        if len(rules) > MAX_RULES or self._count > MAX_INCLUDES:
+            raise RuleError(
+                f"{path}: there may be {MAX_RULES:,} rules, from {MAX_INCLUDES:,} includes"
+            )
         return rules
 
     def _file(self, path: Path, format: str) -> list[Rule]:
@@ -160,7 +163,7 @@ class _Loader:
         if unknown := set(include.left_out) - {rule.id for rule in rules}:
             raise RuleError(f"{include.path} has no rule {min(unknown)!r}")
         given = {key: value for key, value in table.items() if key in _OPTIONS}
-        checked = self._rule({"pattern": ""}, given)
+        checked = self._rule({"pattern": "."}, given)
         changes = {key: getattr(checked, key) for key in given}
         kept = (rule for rule in rules if rule.id not in include.left_out)
         return [msgspec.structs.replace(rule, **changes) for rule in kept]
@@ -190,6 +193,8 @@ class _Loader:
             for inner in _listed(table[key]):
                 if isinstance(inner, dict):
                     check_keys(inner, _TABLES[key].__struct_fields__)
+        if table.get("pattern") == "":
+            raise RuleError("the pattern is empty")
         return msgspec.convert(table, Rule)
 
 
@@ -213,6 +218,6 @@ def _listed(value: Any) -> list[Any]:
 def _refuse_structured(path: Path, lines: list[tuple[int, str]]) -> None:
     """Read as patterns, a misnamed file would load without a word and match nothing."""
     for number, line in lines:
-        if re.fullmatch(r'\s*(\[\[rules?\]\]|\{\s*"(id|pattern)"\s*:.*"pattern".*\})\s*', line):
+        if re.fullmatch(r'\s*(\[\[rules?\]\]|\{(".*)?"pattern"\s*:\s*".*\})\s*', line):
             suffix = ".toml" if "[" in line.lstrip()[:1] else ".jsonl"
             raise RuleError(f"{path}, line {number} is not a pattern: name the file *{suffix}")

@@ -39,8 +39,8 @@ from fyke.findings.kernels.layout import (
     SPLIT,
     STAR,
     Instruction,
-    Task,
     Pass,
+    Task,
 )
 from fyke.findings.kernels.text import CR, LF, character_start, fill
 from fyke.matching.syntax.charsets import INVALID

@@ -5,8 +5,8 @@ import math
 from fyke.core.jit import routine
 from fyke.core.memory import copy, load8, store8
 from fyke.core.records import NULL
-from fyke.findings.kernels.backtrack import EXHAUSTED, run
 from fyke.findings.events import CUT, UNCONFIRMED
+from fyke.findings.kernels.backtrack import EXHAUSTED, run
 from fyke.findings.kernels.layout import (
     ANY,
     CONFIRM,
@@ -25,8 +25,8 @@ from fyke.findings.kernels.layout import (
     SPAN,
     Candidate,
     Event,
-    Task,
     Pass,
+    Task,
 )
 from fyke.findings.kernels.search import activate, lack, settle_secrets
 from fyke.findings.kernels.text import (

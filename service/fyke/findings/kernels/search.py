@@ -1,8 +1,8 @@
 """From the ends of triggers to matches, which become candidates or hidden spans."""
 
 from fyke.core.jit import routine
-from fyke.findings.kernels.backtrack import EXHAUSTED, run
 from fyke.findings.events import CUT, UNCONFIRMED
+from fyke.findings.kernels.backtrack import EXHAUSTED, run
 from fyke.findings.kernels.layout import (
     ALL,
     CONFIRM,
@@ -15,9 +15,9 @@ from fyke.findings.kernels.layout import (
     NEEDS_QUEUE,
     NONE,
     STACK_FRAMES,
+    Pass,
     Shortage,
     Task,
-    Pass,
 )
 from fyke.findings.kernels.text import (
     character_start,

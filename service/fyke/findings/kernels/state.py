@@ -35,9 +35,9 @@ from fyke.findings.kernels.layout import (
     SEARCH,
     TEST,
     Damaged,
+    Pass,
     Slot,
     Task,
-    Pass,
 )
 from fyke.findings.kernels.search import activate, enqueue, lack
 from fyke.findings.kernels.text import hide, line_number, locate

@@ -16,8 +16,8 @@ from fyke.findings.kernels.layout import (
     MASK,
     NONE,
     SEARCH,
-    Slot,
     Pass,
+    Slot,
     open_pass,
 )
 from fyke.findings.kernels.release import add_event, release
