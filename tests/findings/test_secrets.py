@@ -60,6 +60,17 @@ def test_lines_inside_a_secret_wait_and_those_after_it_are_clear():
     assert shown(found) == ["a *****", "***", "*** b", "c END"]
 
 
+@pytest.mark.parametrize(
+    ("pattern", "text", "expected"),
+    [
+        (r"(?s)BEGIN (\w+).*?END \1", b"BEGIN k\nAAA\nEND k\nb\n", ["*******", "***", "*****", "b"]),
+        (r"(?<=pw:)\s*\S+", b"pw: A b\npw:\n A b\n", ["pw:** b", "***", "** b"]),
+    ],
+)
+def test_a_secret_that_is_confirmed_on_its_line_is_masked_across_lines_too(pattern, text, expected):
+    assert shown(every_way(Finder([LINES, Rule(pattern, secret=True)]), text)) == expected
+
+
 def test_a_secret_that_the_close_cuts_short_is_masked():
     finder = Finder([LINES, KEY, Rule(r"\w{0,9}key=\d{8}", secret=True)])
     assert shown(every_way(finder, b"a\nBEGIN\nAAA\n")) == ["a", "*****", "***"]

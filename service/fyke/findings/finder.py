@@ -154,7 +154,7 @@ class Stream:
         return self._feed(chunk, 0)
 
     def close(self) -> list[Finding]:
-        """End the text, and return the findings that waited for that. Closing again returns none."""
+        """End the text, and return the findings that waited for that. A second call has none."""
         closed, self._closed = self._closed, True
         return [] if closed else self._feed(b"", 0, closing=True)
 

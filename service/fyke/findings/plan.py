@@ -130,15 +130,19 @@ class Plan:
         _check_size(tree, rule.errors)
         tasks = [] if kind == DIRECT else [task]
         if hides:
-            # All the ends of `".*?"` would reach to the last quote, which is not what it means.
-            lazy = any(
-                type(n) is Repeat and n.most is None and not n.greedy for n in shapes.walk(tree)
-            )
-            hider = {"kind": SEARCH if regular else CONFIRM, "mode": FIRST if lazy else ALL}
-            tasks.append(
-                Task({"rule": index, "makes": MASK} | hider, tree, rule.errors, task.pairs)
-            )
+            fields = _hiding(index, tree, SEARCH if regular else CONFIRM)
+            tasks.append(Task(fields, tree, rule.errors, {} if regular else task.pairs))
         self._add_searches(tasks, rule, regular, hides)
+        if hides and not regular and rule.scope != "line":
+            self._hide_across_lines(index, rule)
+
+    def _hide_across_lines(self, index: int, rule: Rule) -> None:
+        """A secret of several lines cannot be confirmed, so whatever could be one is hidden."""
+        tree = triggers.with_surroundings(parse(rule.pattern, utf8=self.utf8, extended=True))
+        if shapes.spans_lines(tree):
+            _check_size(tree, 0)
+            task = Task(_hiding(index, tree, SEARCH) | {"across_lines": True}, tree)
+            self._add_searches([task], rule, True, True)
 
     def _add_direct(self, task: Task, rule: Rule) -> None:
         trigger = tree = task.tree
@@ -255,6 +259,12 @@ def _check_size(tree: Node, errors: int, pattern: str = "") -> None:
     if program.size_of(tree, errors) > program.MAX_SIZE:
         limit = f"{program.MAX_SIZE:,} steps, with its repeats and errors written out"
         raise PatternError(f"for a second pass, a pattern may have {limit}", pattern)
+
+
+def _hiding(rule: int, tree: Node, kind: int) -> dict[str, int]:
+    # All the ends of `".*?"` would reach to the last quote, which is not what it means.
+    lazy = any(type(n) is Repeat and n.most is None and not n.greedy for n in shapes.walk(tree))
+    return {"rule": rule, "makes": MASK, "kind": kind, "mode": FIRST if lazy else ALL}
 
 
 def _referred_to(nodes: list[Node]) -> list[int]:

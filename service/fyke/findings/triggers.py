@@ -99,6 +99,16 @@ def widened(node: Node) -> Node:
     return head(best) if shapes.shortest(best) else Assert(Anchor.LINE_START)
 
 
+def with_surroundings(node: Node) -> Node:
+    """Return a regular pattern that matches each match of an irregular one, and what it needs
+    just before and after."""
+    items = shapes.sequence(node)
+    for place, behind in ((0, True), (-1, False)):
+        if isinstance(look := items[place], Look) and look.behind == behind and not look.negated:
+            items[place] = look.body
+    return _widen(Concat(tuple(items)))
+
+
 def _widen(node: Node) -> Node:
     if isinstance(node, Atomic):
         return _widen(node.body)

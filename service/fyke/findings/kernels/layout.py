@@ -122,6 +122,8 @@ class Task(Block):
     kind: int
     mode: int
     makes: int
+    across_lines: int
+    """Whether only matches that go on past a line end count."""
     secret: int
     shows: int
     """Whether its events have text."""

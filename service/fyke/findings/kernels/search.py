@@ -74,6 +74,10 @@ def enqueue(work: Pass, index: int, start: int, end: int, flags: int) -> None:
 @routine(forceinline=False)
 def _accept(work: Pass, index: int, start: int, end: int, flags: int) -> None:
     task = work.tasks[index]
+    if task.across_lines and start >= work.floor:
+        locate(work, start)
+        if end <= work.line_next:
+            return
     if task.makes != MASK:
         enqueue(work, index, start, end, flags)
     elif task.known_start <= start <= task.known_end:
@@ -157,8 +161,9 @@ def look_at(work: Pass, index: int, at: int) -> None:
             enqueue(work, index, at, at + task.lag, 0)
             return
     elif task.thread_count == 0 and task.until < task.at <= at:
-        locate(work, at)
-        start = max(work.line_start - task.back, at + 1 - task.reach - (1 - task.lag), work.floor)
+        end = at + task.lag
+        locate(work, max(end - 1, work.floor))
+        start = max(work.line_start - task.back, end - task.reach, work.floor)
         task.at = max(task.at, character_start(work, min(start, work.whole)))
     task.until = max(task.until, at)
     advance(work, index)

@@ -196,6 +196,8 @@ def _still_matters(work: Pass, task: Task, floor: int) -> bool:
         return False
     if max(task.line, task.reported) >= work.counted or task.thread_count:
         return True
+    if work.queued and task.reported != NONE:
+        return True
     return max(task.at, task.until + 1) > floor and task.until != NONE
 
 
@@ -232,11 +234,13 @@ def write(work: Pass, row: Slot) -> None:
         if _still_matters(work, task, floor):
             work.cursor = store64(arena, work.cursor, task.fingerprint)
             _put_position(work, max(task.at, floor), end)
-            _put_position(work, task.until, end)
+            searching = task.kind == SEARCH
+            _put_position(work, max(task.until, task.at - 1) if searching else task.until, end)
             _put_position(work, task.best_start if task.thread_count else NONE, end)
             _put_position(work, task.best_end if task.thread_count else NONE, end)
+            recent = task.thread_count or work.queued or task.reported >= work.counted
             _put_position(work, task.line, work.counted)
-            _put_position(work, task.reported, work.counted)
+            _put_position(work, task.reported if recent else NONE, work.counted)
             _put(work, task.thread_count)
             for j in range(task.first, task.first + task.thread_count):
                 _put(work, work.threads[j].pc)
