@@ -190,6 +190,13 @@ class Service:
         """Start a worker, without waiting for it."""
         return self.launch([*command, "serve", self.config], env, **options)
 
+    def run_worker(self):
+        """Have a worker take all the input and leave, and return it."""
+        worker = self.start()
+        self.settle()
+        worker.stop()
+        return worker
+
     def launch(self, command, env=None, **options):
         """Start any program that is to be watched and ended like a worker."""
         log = self.folder / f"worker-{len(self.workers)}.log"

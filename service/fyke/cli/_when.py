@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
-HELP = "start, end, a time such as 2027-01-02T15:04 (local, unless it has a zone), or an age such as 2h."
+HELP = (
+    "start, end, a time such as 2027-01-02T15:04 (local if it has no zone), or an age such as 2h."
+)
 
 
 class When(click.ParamType):

@@ -66,11 +66,12 @@ def command(kafka: Any, topic: str, files: tuple[str, ...], **options: Any) -> N
     from fyke.shipping.frames import Frames
 
     show_warnings()
-    form, as_json = _form(topic, options)
+    settings = _settings()
+    form = _form(topic, settings, options)
     names = list(files or ["-"])
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if form == "transitions":
-        send.send_transitions(kafka, topic, names, options["model"], as_json)
+        send.send_transitions(kafka, topic, names, options["model"], settings and settings.learn)
         return
     frames = Frames(form == "lines", options["chunk_size"], options["split_lines"])
     streams = _streams(names, options["stream"], options["prefix"], options["follow"])
@@ -82,8 +83,19 @@ def command(kafka: Any, topic: str, files: tuple[str, ...], **options: Any) -> N
         send.send_text(kafka, topic, streams, frames, close=not options["keep_open"])
 
 
-def _form(topic: str, options: dict[str, Any]) -> tuple[str, bool]:
-    """Return what the topic's records hold, and whether transitions are to be JSON."""
+def _settings() -> Any:
+    """Return the worker's settings, if --config has more than a [kafka] section."""
+    import tomllib
+
+    from fyke.settings import load
+
+    config = click.get_current_context().params["config"]
+    sections = tomllib.loads(config.read_text("utf-8-sig")) if config else {}
+    return load(config) if sections.keys() & {"scan", "learn"} else None
+
+
+def _form(topic: str, settings: Any, options: dict[str, Any]) -> str:
+    """Return what the topic's records hold, and refuse the options that do not fit it."""
     from fyke.settings.kafka import check_name
     from fyke.settings.learn import name_problem
 
@@ -94,7 +106,7 @@ def _form(topic: str, options: dict[str, Any]) -> tuple[str, bool]:
         raise click.UsageError(str(error)) from None
     if model is not None and (problem := name_problem(os.fsencode(model))):
         raise click.UsageError(problem)
-    configured, as_json = _configured(context.params["config"], topic)
+    configured = _configured(topic, settings) if settings else None
     form = options["form"] or configured or ("transitions" if model else None)
     if form is None:
         raise click.UsageError("say what the topic holds: --as chunks, lines or transitions")
@@ -103,19 +115,16 @@ def _form(topic: str, options: dict[str, Any]) -> tuple[str, bool]:
     for name, forms in _APPLIES.items():
         if form not in forms and context.get_parameter_source(name) != ParameterSource.DEFAULT:
             raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {form}")
-    return form, as_json
+    return form
 
 
-def _configured(config: Any, topic: str) -> tuple[str | None, bool]:
-    from fyke.settings import load
-
-    settings = config and load(config)
-    if settings and settings.learn and topic in (settings.learn.input, settings.learn.steps):
-        return "transitions", settings.learn.format_of(topic) == "json"
-    for source in settings.scan.inputs if settings and settings.scan else ():
+def _configured(topic: str, settings: Any) -> str | None:
+    if settings.learn and topic in (settings.learn.input, settings.learn.steps):
+        return "transitions"
+    for source in settings.scan.inputs if settings.scan else ():
         if source.topic == topic:
-            return "chunks" if source.framing == "chunks" else "lines", False
-    return None, False
+            return "chunks" if source.framing == "chunks" else "lines"
+    return None
 
 
 def _streams(

@@ -12,11 +12,12 @@ from fyke.core.errors import FykeError
 from fyke.core.records import from_pairs, to_pairs
 from fyke.kafka.connect import Cluster, connect
 from fyke.kafka.group import member_count, set_offsets
-from fyke.kafka.offsets import list_offsets
+from fyke.kafka.identity import topic_ids
+from fyke.kafka.offsets import LATEST, list_offsets
 from fyke.kafka.topics import COMPACTED, add_partitions, ensure_topic
 from fyke.processors.learn.homes import home
 from fyke.processors.learn.stored import MODEL, Forgetting, forget
-from fyke.runtime.stored import Progress, fence, read_origin, read_state, split
+from fyke.runtime.stored import Progress, claim, fence, read_origin, read_state, split
 from fyke.settings import Settings
 from fyke.settings.learn import LearnSettings
 
@@ -73,12 +74,15 @@ async def _targets(cluster: Cluster, topic: str, when: int) -> dict[int, int]:
     return await list_offsets(cluster, topic, range(count), when, committed=True)
 
 
-async def _progress(cluster: Cluster, topic: str, partition: int) -> Progress | None:
+async def _progress(
+    cluster: Cluster, topic: str, partition: int, end: int | None
+) -> dict[str, int]:
+    """Return the stored offsets of an input's partition and of its side inputs."""
     progress = None
-    async for fetched in read_state(cluster, topic, partition):
+    async for fetched in read_state(cluster, topic, partition, end):
         for piece in fetched.pieces():
             _, progress = split(piece.records, progress)
-    return progress
+    return progress.offsets if progress else {}
 
 
 async def _move(
@@ -92,23 +96,39 @@ async def _move(
         stored = len(targets)
     # A topic that was recreated with fewer partitions may get the others back, empty.
     for partition in range(max(stored, len(targets))):
-        writer = None if dry_run else await fence(cluster, topic, partition)
-        progress = await _progress(cluster, topic, partition) if partition < stored else None
-        offsets = progress.offsets if progress else {}
-        if writer:
-            moved = Progress(offsets | {topic: targets.get(partition, 0)}, gap=True)
-            await writer.send(state, partition, moved.records())
-            await writer.commit()
+        if not dry_run:
+            before = await _set(cluster, topic, partition, targets.get(partition, 0))
+        else:
+            before = await _progress(cluster, topic, partition, None) if partition < stored else {}
         if partition in targets:
-            before = offsets.get(topic, "none")
-            report(f"{topic} partition {partition}: offset {before} -> {targets[partition]}")
+            offset = before.get(topic, "none")
+            report(f"{topic} partition {partition}: offset {offset} -> {targets[partition]}")
     if not dry_run:
         await set_offsets(cluster, {(topic, number): at for number, at in targets.items()})
 
 
-async def _plan(cluster: Cluster, topic: str, name: str, partition: int) -> Forgetting | None:
+async def _set(cluster: Cluster, topic: str, partition: int, offset: int) -> dict[str, int]:
+    """Store one partition's offset, and return the offsets that it had."""
+    writer = await fence(cluster, topic, partition)
+    end = await claim(cluster, writer, topic, partition)
+    before = await _progress(cluster, topic, partition, end)
+    offsets = {topic: offset}
+    for side in before.keys() - {topic}:  # Each keeps its place, unless that has gone.
+        if partition < await cluster.partitions(side):
+            ends = await list_offsets(cluster, side, [partition], LATEST)
+            if before[side] <= ends[partition]:
+                offsets[side] = before[side]
+    moved = Progress(offsets, gap=True, topic_id=(await topic_ids(cluster, [topic])).get(topic))
+    await writer.send(cluster.settings.state_topic(topic), partition, moved.records())
+    await writer.commit()
+    return before
+
+
+async def _plan(
+    cluster: Cluster, topic: str, name: str, partition: int, end: int | None = None
+) -> Forgetting | None:
     keys: dict[bytes, bytes] = {}
-    async for fetched in read_state(cluster, topic, partition):
+    async for fetched in read_state(cluster, topic, partition, end):
         for piece in fetched.pieces():
             for key, value in to_pairs(piece.records):
                 if key and value is None:
@@ -133,7 +153,8 @@ async def _home(cluster: Cluster, learn: LearnSettings | None, name: str) -> int
 
 async def _forget(cluster: Cluster, learn: LearnSettings, name: str, partition: int) -> None:
     writer = await fence(cluster, learn.input, partition)
-    plan = await _plan(cluster, learn.input, name, partition)
+    end = await claim(cluster, writer, learn.input, partition)
+    plan = await _plan(cluster, learn.input, name, partition, end)
     assert plan
     await writer.send(cluster.settings.state_topic(learn.input), partition, from_pairs(plan.state))
     if plan.partition < await cluster.partitions(learn.output):

@@ -117,8 +117,9 @@ class Follower:
         partitions = await open_topic(self._cluster, self._topic)
         await ensure_topic(self._cluster, self._positions, 1, COMPACTED)
         await self._yield_to_a_successor()
-        await _together(file.writer.start() for file in self._files)
-        stored = await self._read_positions({file.key for file in self._files}, settled=True)
+        await _together(self._fence(file.writer) for file in self._files)
+        end = max(file.writer.last_offsets[self._positions, 0] for file in self._files)
+        stored = await self._read_positions({file.key for file in self._files}, end)
         with contextlib.ExitStack() as trails:
             for file in self._files:
                 last = stored.get(file.key)
@@ -133,19 +134,24 @@ class Follower:
             slots = asyncio.Semaphore(8)
             await _together(self._keep_sending(file, slots) for file in self._files)
 
+    async def _fence(self, writer: Writer) -> None:
+        """Take the id, and commit a record: its offset is an end that no stale leader gave."""
+        await writer.start()
+        await writer.send(self._positions, 0, from_pairs([(b"", None)]))
+        await writer.commit()
+
     async def _yield_to_a_successor(self) -> None:
         """Stop if another sender has taken a file: the two would fence each other for ever."""
         if claimed := {file.key: file for file in self._files if file.claimed}:
-            for key, stored in (await self._read_positions(claimed, settled=False)).items():
+            ends = await list_offsets(self._cluster, self._positions, [0], LATEST, committed=True)
+            for key, stored in (await self._read_positions(claimed, ends[0])).items():
                 if stored.sender != self._sender:
                     raise FykeError(f"another fyke send has taken over {claimed[key].path}")
 
-    async def _read_positions(self, keys: Collection[bytes], settled: bool) -> dict[bytes, Stored]:
-        """Return the last positions. Only `settled` waits for the transactions that are open."""
+    async def _read_positions(self, keys: Collection[bytes], end: int) -> dict[bytes, Stored]:
         cluster, topic, last = self._cluster, self._positions, {}
         starts = await list_offsets(cluster, topic, [0], EARLIEST)
-        stops = await list_offsets(cluster, topic, [0], LATEST, committed=not settled)
-        async for piece in read(cluster, topic, starts, stops):
+        async for piece in read(cluster, topic, starts, {0: end}):
             last |= {key: value for key, value in to_pairs(piece.records) if key and key in keys}
         return {key: decode_stored(value) for key, value in last.items() if value is not None}
 

@@ -24,6 +24,7 @@ from fyke.kafka.writer import Write, Writer
 from fyke.processors.learn.homes import home
 from fyke.processors.scan.sources import open_source
 from fyke.settings.kafka import KafkaSettings
+from fyke.settings.learn import LearnSettings
 from fyke.shipping.frames import Frames, keyed
 
 _PATIENCE = 120.0
@@ -113,7 +114,7 @@ def send_text(
     frames: Frames,
     close: bool,
 ) -> None:
-    """Send each (file, stream name). With `close` a stream is closed even if sending is cut short."""
+    """Send each (file, stream name). `close` holds even if sending is cut short."""
     _check((name for name, _ in streams), frames.records)
     with Outbox(settings, topic) as outbox:
         for name, key in streams:
@@ -126,14 +127,22 @@ def send_text(
 
 
 def send_transitions(
-    settings: KafkaSettings, topic: str, names: list[str], model: str | None, as_json: bool
+    settings: KafkaSettings,
+    topic: str,
+    names: list[str],
+    model: str | None,
+    learn: LearnSettings | None,
 ) -> None:
-    """Send files of transitions or steps, as MessagePack or JSON."""
+    """Send files of transitions or steps, in the form that `learn` gives the topic, if known."""
     from fyke.shipping.show import Printer
     from fyke.shipping.transitions import Homes, read_transitions
 
+    as_json = learn is not None and learn.format_of(topic) == "json"
+    table = learn.table_for(model) if learn and model else None
+    options = learn.model[table] if learn and table else None
+
     def records(file: BufferedReader, name: str) -> Iterator[Records]:
-        return read_transitions(file, name, model)
+        return read_transitions(file, name, model, options)
 
     _check(names, records)
     with Outbox(settings, topic) as outbox:

@@ -57,7 +57,8 @@ class Tail:
                     readers, timeout=_LOOK_SECONDS, return_when="FIRST_COMPLETED"
                 )
                 if done:
-                    return done.pop().result()
+                    done.pop().result()
+                    return
             else:
                 await asyncio.sleep(_LOOK_SECONDS / 10)
             if added := range(known, await cluster.partitions(self._topic)):

@@ -8,15 +8,18 @@ import numpy as np
 from fyke.core.errors import FykeError
 from fyke.core.keys import KeyTable
 from fyke.core.records import NULL, Records, select
+from fyke.learning.options import Options
 from fyke.processors.base import MAX_RECORD_BYTES
 from fyke.processors.learn.homes import home
 from fyke.shipping.frames import keyed
 from fyke.shipping.logs import LogReader
 
 
-def read_transitions(file: BufferedReader, name: str, model: str | None) -> Iterator[Records]:
+def read_transitions(
+    file: BufferedReader, name: str, model: str | None, options: Options | None
+) -> Iterator[Records]:
     """Yield MessagePack records keyed by `model`, or else by each one's own `model` field."""
-    reader = LogReader(file)
+    reader = LogReader(file, options)
     for piece in reader:
         records = piece.records if model is None else keyed(piece.records, model.encode())
         problems = {
