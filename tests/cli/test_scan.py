@@ -50,7 +50,7 @@ def test_prints_and_exits_as_grep_does(scan, args):
     grep = subprocess.run([program("grep"), *flags, *args.split()], capture_output=True)
     done = scan(*args.split())
     assert (done.stdout_bytes, done.exit_code) == (grep.stdout, grep.returncode)
-    assert bool(done.stderr) == bool(grep.stderr)
+    assert all(line.split(": ", 1)[1] in done.stderr for line in grep.stderr.decode().splitlines())
 
 
 def test_json_is_the_wire_record_without_kafkas_fields(scan):
@@ -131,11 +131,11 @@ def test_a_terminal_gets_colour_and_a_progress_bar(tmp_path):
     env = os.environ | {"TERM": "xterm", "NO_COLOR": ""}
     args = [*FYKE, "scan", "-e", "warn", "a", "slow"]
     with subprocess.Popen(args, stdout=theirs, stderr=theirs, cwd=tmp_path, env=env) as process:
+        os.close(theirs)
         shown = b""
         while b"100%" not in shown:
             shown += os.read(ours, 4096)
         (tmp_path / "slow").write_bytes(b"")
     os.close(ours)
-    os.close(theirs)
     assert process.returncode == 0
     assert b"\x1b[1;31mwarn\x1b[m a.c" in shown

@@ -84,7 +84,7 @@ class Json(Report):
 
     def __init__(self, screen: Screen, finder: Finder, by_lines: bool) -> None:
         super().__init__(screen)
-        self._writer = MatchWriter(finder.rules, finder.capture_names, "json")
+        self._writer = MatchWriter(finder, "json")
         self._origin = self._writer.from_file(by_lines)
 
     def take(self, found: Found) -> None:
@@ -97,7 +97,7 @@ class Steps(Report):
 
     def __init__(self, screen: Screen, finder: Finder, by_lines: bool) -> None:
         super().__init__(screen)
-        self._writer = SignalWriter(finder.rules, finder.capture_names, "json", on_files=True)
+        self._writer = SignalWriter(finder, "json", on_files=True)
         self._by_lines = by_lines
         self._dropped: dict[str, int] = {}
 

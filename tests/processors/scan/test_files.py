@@ -39,7 +39,7 @@ def small_parts(monkeypatch):
 
 def scanned(finder, source, threads, *paths):
     scanner = files.FileScanner(finder, InputSettings("-", **source), threads)
-    writer = MatchWriter(finder.rules, finder.capture_names, "json")
+    writer = MatchWriter(finder, "json")
     origin, lines = writer.from_file(scanner.by_lines), []
     for _, items in scanner.scan(map(str, paths)):
         for item in items:

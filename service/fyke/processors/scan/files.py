@@ -1,8 +1,8 @@
 """Scanning files on all cores, with the events of one pass from start to end, in that order.
 
-Each file is a stream. A large one is cut into parts at line starts. A later part cannot know the
-stream's state at its start, so it guesses: it scans the lines just before, and saves the state
-that they lead to. When the part before has finished, the guess is compared with the truth. On logs
+Each file is a stream. A large one is cut into parts. A later part cannot know the
+stream's state at its start, so it guesses: it scans the text just before, and saves the state
+that this leads to. When the part before has finished, the guess is compared with the truth. On logs
 it is nearly always right, and the part's offsets and line numbers only need shifting. If it is
 wrong, the part is scanned again from the true state.
 """
@@ -136,14 +136,15 @@ class FileScanner:
         if file.read(3) == sources.GZIP_MAGIC:
             return
         step = min(max(size // (8 * self._threads), SMALLEST_PART), LARGEST_PART)
+        step -= step % sources.BLOCK_BYTES  # events that wait come in the same order as uncut
         for near in range(step, size - step // 2, step):
-            file.seek(near - GUESS_BYTES)
-            text = file.read(2 * GUESS_BYTES)
-            first, last = text.find(b"\n") + 1, text.find(b"\n", GUESS_BYTES) + 1
+            first, last = 0, GUESS_BYTES
+            if self.by_lines:
+                file.seek(near - GUESS_BYTES)
+                text = file.read(2 * GUESS_BYTES)
+                first, last = text.find(b"\n") + 1, text.find(b"\n", GUESS_BYTES) + 1
             if last:
                 yield near - GUESS_BYTES + first, near - GUESS_BYTES + last
-            elif not self.by_lines:
-                yield near - GUESS_BYTES, near
 
     def _ahead(self, parts: Iterable[_Part], pool: ThreadPoolExecutor) -> Iterator[_Run]:
         """Yield the parts in order, while those that follow are being scanned."""

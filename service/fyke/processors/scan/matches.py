@@ -1,6 +1,6 @@
 """Events as the records of the matches topic, written by one kernel in either format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from fyke.core.jit import kernel, routine
 from fyke.core.memory import copy, store8, store16be
 from fyke.core.records import NULL, Bytes, Ints, Records
 from fyke.findings.events import CUT, UNCONFIRMED, Details, Events
-from fyke.findings.rule import Rule, RuleError
+from fyke.findings.finder import Finder
+from fyke.findings.rule import RuleError
 from fyke.processors.base import MAX_RECORD_BYTES
 from fyke.processors.scan.spelling import (
     NO_RECORDS,
@@ -158,24 +159,24 @@ def stream_name(key: bytes | None) -> str | None:
 class MatchWriter:
     """Writes the events of one list of rules."""
 
-    def __init__(self, rules: Sequence[Rule], captures: Sequence[Sequence[str]], format: str):
+    def __init__(self, finder: Finder, format: str) -> None:
         self._spell = spell = Spelling(format)
         parts, first, fields = [], [0], []
-        for rule, names in zip(rules, captures, strict=True):
+        for rule, id, names in zip(finder.rules, finder.names, finder.capture_names, strict=True):
             passed = {"severity": rule.severity, "tags": rule.tags or None}
             passed = {name: value for name, value in passed.items() if value is not None}
-            head = spell.name("rule", first=True) + spell.value(rule.id)
+            head = spell.name("rule", first=True) + spell.value(id)
             parts.append(head + spell.fields(passed) + spell.name("stream"))
             if rule.report == "matches":
                 parts += [spell.name(name, first=k == 0) for k, name in enumerate(names)]
             if sum(map(len, parts[first[-1] :])) > MAX_LABEL_BYTES:
                 raise RuleError(
-                    f"rule {str(rule.id)[:80]!r}: its id, severity, tags and captures' names"
+                    f"rule {id[:80]!r}: its id, severity, tags and captures' names"
                     f" take over {MAX_LABEL_BYTES} bytes"
                 )
             first.append(len(parts))
             fields.append(3 + len(passed))
-        report = [("ends", "matches", "lines").index(rule.report) for rule in rules]
+        report = [("ends", "matches", "lines").index(rule.report) for rule in finder.rules]
         columns = (np.array(column, np.int64) for column in (first, fields, report))
         self._shapes = _Shapes(literals(parts), *columns)
 

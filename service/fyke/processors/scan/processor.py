@@ -51,7 +51,7 @@ class ScanProcessor(Processor):
         self._streams = Uncolored(self._ruleset.finder.streams(), source.strip_colors)
         self._table = StreamTable(b"s", self._streams)
         self._trails = Trails(settings.chain.rules if settings.chain else [], source.has_streams)
-        self._trails.use(self._ruleset.ids)
+        self._trails.use(self._ruleset.finder.names)
         self._idle_ms = milliseconds(settings.idle_close)
         self._clock, self._swept = LogClock(), 0
         self._recent: deque[tuple[str, bytes | None, int]] = deque(maxlen=_RECENT)
@@ -106,7 +106,8 @@ class ScanProcessor(Processor):
 
     def status(self) -> dict[str, Any]:
         recent = [
-            {"rule": rule, "stream": stream_name(key), "end": end} for rule, key, end in self._recent
+            {"rule": rule, "stream": stream_name(key), "end": end}
+            for rule, key, end in self._recent
         ]
         return {"streams": len(self._table), "recent": recent}
 
@@ -114,7 +115,7 @@ class ScanProcessor(Processor):
         ruleset = self._rulebook.rulesets[self._source.topic]
         if ruleset is not self._ruleset:
             self._streams.move_to(ruleset.finder)
-            self._trails.use(ruleset.ids)
+            self._trails.use(ruleset.finder.names)
             self._ruleset = ruleset
 
     def _scan(self, texts: Texts, slots: Ints, now: int) -> Iterator[Output]:
@@ -136,7 +137,7 @@ class ScanProcessor(Processor):
                 yield from (Send(self._routes.chain, part, 0) for part in pack(steps, *place))
 
     def _note(self, records: Records, events: Events) -> None:
-        ids = self._ruleset.ids
+        ids = self._ruleset.finder.names
         totals = np.bincount(events.rule)
         for rule in np.flatnonzero(totals).tolist():
             self.counts["matches", ids[rule]] += int(totals[rule])

@@ -51,13 +51,11 @@ class Ruleset:
 
     def __init__(self, rules: Sequence[Rule], settings: ScanSettings, steps_format: str) -> None:
         self.rules = rules
-        self.ids = [str(rule.id) for rule in rules]
         self.finder = compile_rules(rules, settings.utf8)
-        captures = self.finder.capture_names
-        self.matches = MatchWriter(rules, captures, settings.format)
+        self.matches = MatchWriter(self.finder, settings.format)
         self.signals = None
         if any(rule.emit for rule in rules):
-            self.signals = SignalWriter(rules, captures, steps_format, on_files=False)
+            self.signals = SignalWriter(self.finder, steps_format, on_files=False)
 
     def warm_up(self) -> None:
         """Load the kernels that these rules need."""

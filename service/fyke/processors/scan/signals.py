@@ -16,6 +16,7 @@ from fyke.core.memory import copy, load8, store8
 from fyke.core.packing import write_float
 from fyke.core.records import NULL, Bytes, Ints, Records, as_array, select
 from fyke.findings.events import UNCONFIRMED, Details, Events
+from fyke.findings.finder import Finder
 from fyke.findings.rule import PLACEHOLDER, Rule, RuleError, Signal
 from fyke.processors.scan.clock import iso_to_seconds
 from fyke.processors.scan.matches import NO_DETAILS, NO_EVENTS
@@ -146,14 +147,12 @@ def _write(
 class SignalWriter:
     """Writes the steps of one list of rules. On files, events name their model and their line."""
 
-    def __init__(
-        self, rules: Sequence[Rule], captures: Sequence[Sequence[str]], format: str, on_files: bool
-    ) -> None:
+    def __init__(self, finder: Finder, format: str, on_files: bool) -> None:
         self._spell, self._on_files = Spelling(format), on_files
         self._parts: list[bytes] = []
         self._steps: list[tuple[int, int]] = []
         first, room = [0], 0
-        for rule, names in zip(rules, captures, strict=True):
+        for rule, names in zip(finder.rules, finder.capture_names, strict=True):
             before = len(self._parts)
             if rule.emit:
                 self._compile(rule, rule.emit, names)
@@ -163,7 +162,7 @@ class SignalWriter:
         operation, argument = np.array(self._steps, np.int64).reshape(-1, 2).T.copy()
         self._program = _Program(literals(self._parts), operation, argument, np.array(first), room)
         self._emits = np.diff(first) > 0
-        self._ids = [rule.id for rule in rules]
+        self._ids = finder.names
 
     def _add(self, operation: int, literal: bytes) -> None:
         self._steps.append((operation, len(self._parts)))

@@ -13,7 +13,7 @@ from isal import igzip, isal_zlib
 from fyke.core.errors import FykeError
 from fyke.core.jit import kernel
 from fyke.core.memory import load8
-from fyke.core.records import NULL, Bytes, Ints, Records
+from fyke.core.records import NULL, Bytes, Ints, Records, as_array
 from fyke.core.search import find_byte
 
 BLOCK_BYTES = 512 << 10
@@ -54,10 +54,13 @@ def open_source(name: str) -> Iterator[BufferedReader]:
 
 
 def _reads(file: BufferedReader, size: int | None) -> Iterator[Bytes]:
-    """Yield what each read returns, in one buffer that the next overwrites."""
+    """Yield a pipe as it comes, or a file's blocks, in one buffer that the next overwrites."""
+    if not file.seekable():
+        yield from map(as_array, iter(lambda: file.read1(BLOCK_BYTES), b""))
+        return
     buffer = np.empty(BLOCK_BYTES, np.uint8)
     left = sys.maxsize if size is None else size
-    while left and (count := file.readinto1(buffer.data[:left])):
+    while left and (count := file.readinto(buffer.data[:left])):
         left -= count
         yield buffer[:count]
 
