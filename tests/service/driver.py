@@ -128,7 +128,7 @@ class Service:
             "reconnect.backoff.max.ms": 500,
         } | (client or {})
         self.admin = AdminClient(self.client)
-        self._producer = None
+        self._producer = self._observer = None
 
     def __enter__(self):
         return self
@@ -136,6 +136,8 @@ class Service:
     def __exit__(self, *_):
         for worker in self.workers:
             worker.kill()
+        if self._observer is not None:
+            self._observer.close()
 
     def topic(self, name):
         """Return a topic name that no other test uses."""
@@ -298,11 +300,14 @@ class Service:
         )
         return {(at.topic, at.partition): reply.result().offset for at, reply in replies.items()}
 
-    def committed(self):
-        """Return the group's offsets by (topic, partition)."""
-        asked = [ConsumerGroupTopicPartitions(self.group)]
-        reply = self.admin.list_consumer_group_offsets(asked, request_timeout=10)[self.group]
-        return {(at.topic, at.partition): at.offset for at in reply.result().topic_partitions}
+    def committed(self, places=None):
+        """Return the group's offsets by (topic, partition): of the inputs, or of `places`."""
+        # The admin client's call for this crashes librdkafka when the coordinator moves.
+        if self._observer is None:
+            self._observer = self.consumer(**{"group.id": self.group})
+        asked = [TopicPartition(*at) for at in places or self.ends(*self.inputs())]
+        found = self._observer.committed(asked, 10) if asked else []
+        return {(at.topic, at.partition): at.offset for at in found if at.offset >= 0}
 
     def members(self):
         """Return each member's (topic, partition) pairs, or nothing while the group is changing."""
@@ -320,7 +325,8 @@ class Service:
         """
 
         def caught_up():
-            goal, offsets = ends or self.ends(*self.inputs()), self.committed()
+            goal = ends or self.ends(*self.inputs())
+            offsets = self.committed(goal)
             return goal and all(offsets.get(at, 0) >= end for at, end in goal.items() if end)
 
         self.until(caught_up, "end of the group's lag")
