@@ -63,7 +63,11 @@ def test_lines_inside_a_secret_wait_and_those_after_it_are_clear():
 @pytest.mark.parametrize(
     ("pattern", "text", "expected"),
     [
-        (r"(?s)BEGIN (\w+).*?END \1", b"BEGIN k\nAAA\nEND k\nb\n", ["*******", "***", "*****", "b"]),
+        (
+            r"(?s)BEGIN (\w+).*?END \1",
+            b"BEGIN k\nAAA\nEND k\nb\n",
+            ["*******", "***", "*****", "b"],
+        ),
         (r"(?<=pw:)\s*\S+", b"pw: A b\npw:\n A b\n", ["pw:** b", "***", "** b"]),
     ],
 )

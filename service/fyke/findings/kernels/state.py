@@ -206,6 +206,10 @@ def write(work: Pass, row: Slot) -> None:
     """Store the stream at hand, with as little of the window as later steps can need."""
     arena, end, floor, start = work.arena, work.end, _first_needed(work), work.arena_used
     line_number(work, end)
+    for i in range(1, work.active_count):  # in order, so that equal states are equal bytes
+        while i and work.active[i - 1] > work.active[i]:
+            work.active[i - 1], work.active[i] = work.active[i], work.active[i - 1]
+            i -= 1
     most, count = 128 + 4 * (end - floor) + 40 * work.queued, 0
     for i in range(work.active_count):
         task = work.tasks[work.active[i]]
