@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fyke.core.records import from_pairs, to_pairs
+from fyke.core.records import from_pairs, select, to_pairs
 from fyke.learning import transitions as t
 from fyke.learning.options import parse
 from fyke.processors.learn import fields
@@ -18,9 +18,11 @@ GOOD = {"state": 1, "action": 0, "reward": 0, "next_state": 2}
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 
-def decode(*values, options=NAMED, **packing):
+def decode(*values, options=NAMED, room=64, **packing):
     packed = [v if isinstance(v, bytes) else msgpack.packb(v, **packing) for v in values]
-    return Decoder(options).read(from_pairs([(b"m", value) for value in packed]))
+    # The quick pass keeps clear of a buffer's end, so a long key stands there.
+    records = from_pairs([*((b"m", value) for value in packed), (bytes(room), None)])
+    return Decoder(options).read(select(records, slice(-1)))
 
 
 def label(batch, name, i=0):
@@ -110,19 +112,54 @@ def test_vectors_must_have_the_models_length():
     }
 
 
-def test_damaged_values_pass_only_if_msgpack_reads_them_the_same():
-    whole = msgpack.packb(GOOD | {"reward": 0.5, "state": "name", "mask": [0, "up"][:1], "x": [{}]})
-    rng, values = np.random.default_rng(1), [whole[:n] for n in range(len(whole))]
-    for _ in range(5000):
-        value = bytearray(whole)
-        value[rng.integers(len(value))] = rng.integers(256)
-        values.append(bytes(value))
+@pytest.mark.parametrize("more", [{"id": 300, "terminated": True}, {"mask": [0], "x": [{}]}])
+def test_damaged_values_pass_only_if_msgpack_reads_them_the_same(more):
+    whole = msgpack.packb(GOOD | {"reward": 0.5, "state": "name"} | more)
+    values = [whole[:n] for n in range(len(whole))]
+    for place in range(len(whole)):
+        values += [whole[:place] + bytes([byte]) + whole[place + 1 :] for byte in range(256)]
     batch, _, problems = decode(*values)
     assert problems[: len(whole)].all() and np.count_nonzero(problems == 0) > 500
     for i in np.flatnonzero(problems == 0):
         read = msgpack.unpackb(values[i], raw=True, strict_map_key=False)
         assert label(batch, "state", i) == read[b"state"]
-        np.testing.assert_equal(batch.reward[i], read[b"reward"])
+        assert batch.flags[i] & t.TERMINATED == bool(read.get(b"terminated"))
+        assert batch.reward[i] == read[b"reward"] or np.isnan(read[b"reward"])
+        assert batch.action[i] == read[b"action"]
+
+
+edges = [0, 1, 127, 128, 255, 256, 65_535, 65_536, 2**32 - 1, 2**32, 2**63 - 1, -1, -32, -33]
+labels = st.sampled_from(edges) | st.text(max_size=3) | st.just("s" * 40)
+usual = st.fixed_dictionaries(
+    {
+        "state": labels,
+        "action": st.sampled_from([0, 2, 200, "up", "1"]),
+        "reward": st.sampled_from(edges) | st.floats(allow_nan=False),
+    },
+    optional={
+        **dict.fromkeys(["next_state", "id", "episode"], labels),
+        **dict.fromkeys(["terminated", "truncated"], st.booleans()),
+        "probability": st.sampled_from([1, 0.25]),
+    },
+)
+
+
+@seeded
+@given(usual.flatmap(lambda value: st.permutations(list(value.items()))), st.sampled_from([0, 64]))
+def test_both_passes_read_the_usual_fields_in_any_order(items, room):
+    value = dict(items)
+    batch, probability, problems = decode(value, room=room)
+    assert not problems[0]
+    for name in ("state", "next_state", "id"):
+        if name in value:
+            given = value[name]
+            assert label(batch, name) == (given.encode() if isinstance(given, str) else given)
+        else:
+            assert list(getattr(batch, f"{name}_size")) in ([], [t.ABSENT])
+    assert batch.action[0] == {"up": 0, "1": 2}.get(value["action"], value["action"])
+    assert batch.reward[0] == float(value["reward"])
+    assert batch.flags[0] == value.get("terminated", 0) + 2 * value.get("truncated", 0)
+    np.testing.assert_equal(probability[0], value.get("probability", np.nan))
 
 
 scalars = st.none() | st.booleans() | st.integers(-(2**63) + 1, 2**63 - 1) | st.text(max_size=40)

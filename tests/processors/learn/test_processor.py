@@ -80,6 +80,14 @@ def test_models_of_several_tables_are_each_learned_once_at_their_home():
     assert rig.counts["forwarded", ""] == 1500
 
 
+def test_names_that_differ_in_one_byte_or_in_length_are_different_models():
+    names = ["n" * size for size in range(1, 20)] + ["n" * size + "\0" for size in range(1, 20)]
+    rig = Rig({"*": Q})
+    for _ in range(2):
+        rig.send(names * 3, random_transitions(3 * len(names)))
+    assert [rig.policy(name)["updates"] for name in names] == [6] * len(names)
+
+
 GOOD = transition(1, 0, 0.5, 2)
 BAD = [
     ("m", b"\xc1", "malformed", "MessagePack"),

@@ -1,6 +1,7 @@
-"""MessagePack transitions to the columns that learners take, in one pass of one kernel.
+"""MessagePack transitions to the columns that learners take, with no Python for each.
 
 This checks the shape of a record. Whether its values suit the model is the learner's to judge.
+`usual` takes most records first, and the kernel here takes those that it leaves.
 String states are not copied: the columns point into the records' own buffer.
 """
 
@@ -32,9 +33,17 @@ from fyke.learning.options import Options
 from fyke.learning.transitions import ABSENT, HAS_MASK, HAS_NEXT_MASK, INTEGER, Flags, Transitions
 from fyke.processors.learn import fields
 from fyke.processors.learn.fields import MISSING, NOT_A_MAP, UNKNOWN_NAME, WRONG, as_integer
+from fyke.processors.learn.usual import (
+    ACTION,
+    ID,
+    NEXT_ACTION,
+    NEXT_STATE,
+    ROWS,
+    STATE,
+    UNREAD,
+    read_usual,
+)
 
-# The rows of the kernel's output. Each label's size follows it.
-_STATE, _NEXT_STATE, _ID, _ACTION, _NEXT_ACTION, _ROWS = 0, 2, 4, 6, 7, 8
 _UNSIGNED = -3
 """The size of a label that is an integer above int64's range."""
 _SAW_UNSIGNED = 1 << len(fields.NAMES)
@@ -121,16 +130,17 @@ def _decode(
     masks: Flags,
     vectors: Floats,
 ) -> int:
-    """Fill the columns, and return a bit for each field that any record has."""
+    """Fill the columns of the UNREAD records, and return a bit for each field that any has."""
     saw = 0
     for i in range(len(starts)):
+        if problems[i] != UNREAD:
+            continue
         end = starts[i] + sizes[i]
         kind, count, at = read_item(data, starts[i], end)
         fault = 0 if kind == MAP else NOT_A_MAP
         field = present = bits = 0
-        ints[_NEXT_STATE + 1, i] = ints[_ID + 1, i] = ABSENT
-        ints[_NEXT_STATE, i] = ints[_ID, i] = 0
-        ints[_NEXT_ACTION, i] = -1
+        ints[NEXT_STATE + 1, i] = ints[ID + 1, i] = ABSENT
+        ints[NEXT_STATE, i] = ints[ID, i] = 0
         floats[1, i] = np.nan
         while count and not fault:
             count -= 1
@@ -148,12 +158,10 @@ def _decode(
                 continue
             present |= 1 << field
             if field == fields.STATE or field == fields.NEXT_STATE or field == fields.ID:
-                row = (
-                    _STATE if field == fields.STATE else _ID if field == fields.ID else _NEXT_STATE
-                )
+                row = STATE if field == fields.STATE else ID if field == fields.ID else NEXT_STATE
                 kind, number = as_integer(kind, number)
                 size = INTEGER
-                if vectors.shape[2] and row != _ID:
+                if vectors.shape[2] and row != ID:
                     fault = WRONG
                     if kind == ARRAY:
                         fault, at = _vector(data, number, at, end, vectors[row >> 1, i])
@@ -169,7 +177,7 @@ def _decode(
                 if kind != INT:
                     fault, index = _action(names, data, kind, number, at)
                     at += number if kind == STR else 0
-                ints[_ACTION if field == fields.ACTION else _NEXT_ACTION, i] = index
+                ints[ACTION if field == fields.ACTION else NEXT_ACTION, i] = index
             elif field == fields.REWARD or field == fields.PROBABILITY:
                 fault = 0 if INT <= kind <= FLOAT else WRONG
                 floats[0 if field == fields.REWARD else 1, i] = as_float(kind, number)
@@ -193,7 +201,7 @@ def _decode(
             while present >> field & 1:
                 field += 1
         if fault:
-            ints[_STATE + 1, i] = ints[_NEXT_STATE + 1, i] = ints[_ID + 1, i] = INTEGER
+            ints[STATE + 1, i] = ints[NEXT_STATE + 1, i] = ints[ID + 1, i] = INTEGER
             bits = 0
         else:
             saw |= present
@@ -211,37 +219,43 @@ class Decoder:
         for name in options.action_names:
             self._names.add(name.encode())
         row_bytes = 2 * options.action_count + 16 * options.dimensions
-        self.block = min(1 << 15, (8 << 20) // row_bytes)
+        self.block = min(1 << 14, (8 << 20) // row_bytes)
         """How many records to read at a time, so that the columns stay small."""
 
     def read(self, records: Records, model: Ints | None = None) -> Decoded:
         """Decode the values of `records`. `model` gives each one's number, by default 0."""
         count, data = len(records.value_start), records.data
-        ints, floats = np.empty((_ROWS, count), np.int64), np.empty((2, count))
+        width = (count | 511) + 73  # Columns 4 KiB apart would compete for the cache.
+        ints, floats = np.empty((ROWS, width), np.int64), np.empty((2, width))
         flags, problems = np.empty(count, np.uint8), np.empty(count, np.uint8)
         masks = np.empty((2, count, self._options.action_count), np.bool_)
         vectors = np.zeros((2, count, self._options.dimensions))
         spans = data, records.value_start, records.value_size
-        saw = _decode(*spans, self._names.arrays, ints, floats, flags, problems, masks, vectors)
+        arguments = *spans, self._names.arrays, ints, floats, flags, problems
+        unread, any_id = read_usual(*arguments)
+        if self._options.dimensions:
+            problems[:], unread = UNREAD, count
+        saw = (_decode(*arguments, masks, vectors) if unread else 0) | any_id << fields.ID
+        ints, floats = ints[:, :count], floats[:, :count]
         if saw & _SAW_UNSIGNED:
-            data = _spell_unsigned(data, ints[0:_ACTION:2], ints[1:_ACTION:2])
+            data = _spell_unsigned(data, ints[0:ACTION:2], ints[1:ACTION:2])
         if problems.any():
             model = np.where(problems, -1, 0 if model is None else model)
         columns = {
-            "state_size": ints[_STATE + 1],
-            "next_state_size": ints[_NEXT_STATE + 1],
+            "state_size": ints[STATE + 1],
+            "next_state_size": ints[NEXT_STATE + 1],
         }
         if model is not None:
             columns["model"] = model
         if saw & 1 << fields.ID:
-            columns |= {"id": ints[_ID], "id_size": ints[_ID + 1]}
+            columns |= {"id": ints[ID], "id_size": ints[ID + 1]}
         if saw & 1 << fields.NEXT_ACTION:
-            columns["next_action"] = ints[_NEXT_ACTION]
+            columns["next_action"] = ints[NEXT_ACTION]
         if saw & (1 << fields.MASK | 1 << fields.NEXT_MASK):
             columns |= {"mask": masks[0], "next_mask": masks[1]}
         if self._options.dimensions:
             columns |= {"vector": vectors[0], "next_vector": vectors[1]}
-        batch = Transitions(ints[_STATE], ints[_ACTION], floats[0], ints[_NEXT_STATE], flags)
+        batch = Transitions(ints[STATE], ints[ACTION], floats[0], ints[NEXT_STATE], flags)
         return Decoded(batch._replace(data=data, **columns), floats[1], problems)
 
 

@@ -7,12 +7,16 @@ import numpy as np
 
 from fyke.core.jit import kernel
 from fyke.core.keys import Keys, KeyTable, find
-from fyke.core.memory import equal, grown
+from fyke.core.memory import grown, load64, mix
 from fyke.core.records import Bytes, Ints
 
 REFUSED = -1
 _MOST_KEYS = 200_000
 """A glob lets in any number of names, so beyond this many the table starts again."""
+_KEEP = np.array(
+    [(1 << 8 * min(max(size - skip, 0), 8)) - 1 for skip in (0, 8) for size in range(16)], np.uint64
+).view(np.int64)
+"""By a name's size, the bits that it fills of its first word, and then of its second."""
 
 
 class Routed(NamedTuple):
@@ -25,17 +29,34 @@ class Routed(NamedTuple):
 
 
 @kernel
-def _route(keys: Keys, routes: Ints, data: Bytes, starts: Ints, sizes: Ints, out: Ints) -> bool:
-    """Fill `out` from `routes`, with REFUSED for a key not there. Tell if the targets differ."""
-    target, number, before, differ = REFUSED, REFUSED, -1, False
+def _route(
+    keys: Keys, routes: Ints, recent: Ints, data: Bytes, starts: Ints, sizes: Ints, out: Ints
+) -> bool:
+    """Fill `out` from `routes`, with REFUSED for a key not there. Tell if the targets differ.
+
+    `recent` has a short name as two words, and its route, in the row that its hash picks. Finding
+    one there takes no branch that depends on which name it is.
+    """
+    differ, first = 0, 0
     for i in range(len(starts)):
-        size = sizes[i]
-        if size != before or not equal(data, starts[i], data, starts[i - 1], max(size, 0)):
-            key = find(keys, data, starts[i], size) if size > 0 else -1
+        start, size = starts[i], sizes[i]
+        is_short = 0 < size < 16 and start + 16 <= len(data)
+        low = high = 0
+        if is_short:
+            low = load64(data, start) & _KEEP[np.uint64(size)]
+            high = load64(data, start + 8) & _KEEP[np.uint64(size + 16)] | size << 56
+        row = np.uint64(mix(low ^ 0x2D358DCCAA6C78A5, high ^ 0x4B33A62ED433D4A3) & len(recent) - 1)
+        target, number = recent[row, 2], recent[row, 3]
+        if not is_short or recent[row, 0] != low or recent[row, 1] != high:
+            key = find(keys, data, start, size) if size > 0 else -1
             target, number = (routes[key, 0], routes[key, 1]) if key >= 0 else (REFUSED, REFUSED)
-        out[0, i], out[1, i], before = target, number, size
-        differ |= target != out[0, 0]
-    return differ
+            if is_short and key >= 0:
+                recent[row, 0], recent[row, 1] = low, high
+                recent[row, 2], recent[row, 3] = target, number
+        out[0, i], out[1, i] = target, number
+        first = target if i == 0 else first
+        differ |= target ^ first
+    return differ != 0
 
 
 class Routes:
@@ -45,17 +66,18 @@ class Routes:
         self._resolve = resolve
         self._keys = KeyTable()
         self._routes = np.empty((0, 2), np.int64)
+        self._recent = np.zeros((256, 4), np.int64)
 
     def look_up(self, data: Bytes, starts: Ints, sizes: Ints) -> Routed:
         """Route the names in those spans, of which there is at least one."""
         if len(self._keys) > _MOST_KEYS:
             self._keys = KeyTable()
         out = np.empty((2, len(starts)), np.int64)
-        differ = _route(self._keys.arrays, self._routes, data, starts, sizes, out)
+        differ = _route(self._keys.arrays, self._routes, self._recent, data, starts, sizes, out)
         if out[0, 0] == REFUSED or (differ and (out[0] == REFUSED).any()):
             new = np.flatnonzero((out[0] == REFUSED) & (sizes > 0))
             self._add(data, starts[new], sizes[new])
-            differ = _route(self._keys.arrays, self._routes, data, starts, sizes, out)
+            differ = _route(self._keys.arrays, self._routes, self._recent, data, starts, sizes, out)
         return Routed(out[0], out[1], None if differ else int(out[0, 0]))
 
     def _add(self, data: Bytes, starts: Ints, sizes: Ints) -> None:
@@ -64,3 +86,5 @@ class Routes:
         for key in ids[np.argsort(firsts)].tolist():
             self._routes[key] = self._resolve(self._keys.key(key))
         self._keys.remove(ids[self._routes[ids, 0] == REFUSED])
+        if len(self._recent) < min(8 * len(self._keys), 1 << 16):
+            self._recent = np.zeros((1 << (8 * len(self._keys)).bit_length(), 4), np.int64)
