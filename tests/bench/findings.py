@@ -102,7 +102,7 @@ def features(bench, lines, secrets):
     hidden = [Rule(pattern, secret=True) for pattern in secrets]
     kinds = {
         "captures": [Rule(login, report="matches")],
-        "unless": [Rule(login, unless="from 127\\.")],
+        "unless": [Rule(login, unless="from localhost")],
         "lookahead": [Rule(login + r"(?! 0\b)", report="matches")],
         "one error": [Rule(login, errors=1, report="lines")],
         f"lines masked by {len(secrets)} secrets": [Rule(login, report="lines"), *hidden],

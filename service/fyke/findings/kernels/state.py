@@ -191,12 +191,10 @@ def _first_needed(work: Pass) -> int:
 
 
 @routine
-def _still_matters(work: Pass, task: Task, floor: int) -> bool:
+def _still_matters(work: Pass, task: Task, floor: int, oldest_line: int) -> bool:
     if task.kind == TEST:
         return False
-    if max(task.line, task.reported) >= work.counted or task.thread_count:
-        return True
-    if work.queued and task.reported != NONE:
+    if max(task.line, task.reported) >= oldest_line or task.thread_count:
         return True
     return max(task.at, task.until + 1) > floor and task.until != NONE
 
@@ -210,10 +208,13 @@ def write(work: Pass, row: Slot) -> None:
         while i and work.active[i - 1] > work.active[i]:
             work.active[i - 1], work.active[i] = work.active[i], work.active[i - 1]
             i -= 1
+    oldest_line = work.counted
+    for i in range(work.queued):
+        oldest_line = min(oldest_line, work.queue[i].line or oldest_line)
     most, count = 128 + 4 * (end - floor) + 40 * work.queued, 0
     for i in range(work.active_count):
         task = work.tasks[work.active[i]]
-        if _still_matters(work, task, floor):
+        if _still_matters(work, task, floor, oldest_line):
             most, count = most + 80 + 20 * task.thread_count, count + 1
     if start + most + most // 2 > len(arena):
         lack(work, NEEDS_ARENA, most + most // 2)
@@ -235,14 +236,14 @@ def write(work: Pass, row: Slot) -> None:
     _put(work, count)
     for i in range(work.active_count):
         task = work.tasks[work.active[i]]
-        if _still_matters(work, task, floor):
+        if _still_matters(work, task, floor, oldest_line):
             work.cursor = store64(arena, work.cursor, task.fingerprint)
             _put_position(work, max(task.at, floor), end)
             searching = task.kind == SEARCH
             _put_position(work, max(task.until, task.at - 1) if searching else task.until, end)
             _put_position(work, task.best_start if task.thread_count else NONE, end)
             _put_position(work, task.best_end if task.thread_count else NONE, end)
-            recent = task.thread_count or work.queued or task.reported >= work.counted
+            recent = task.thread_count or task.reported >= oldest_line
             _put_position(work, task.line, work.counted)
             _put_position(work, task.reported if recent else NONE, work.counted)
             _put(work, task.thread_count)

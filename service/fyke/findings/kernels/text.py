@@ -12,6 +12,7 @@ from fyke.core.memory import address, load8, trailing_zeros
 from fyke.core.records import Bytes
 from fyke.core.text import character_size
 from fyke.findings.kernels.layout import NONE, Pass
+from fyke.matching.kernels.vectors import prefetch
 
 LF, CR = 10, 13
 
@@ -80,6 +81,12 @@ def line_number(work: Pass, at: int) -> int:
     text = work.text
     low, high = min(at, work.counted_at), max(at, work.counted_at)
     count, after_return = 0, 1 if is_inside_line_end(work, low) else 0
+    while low + 128 <= high:  # the bulk of every stream passes through here
+        returns, feeds = _equal_bytes(text, low, CR), _equal_bytes(text, low, LF)
+        count += _count_bits(returns | feeds & ~(returns << 1 | after_return))
+        after_return = returns >> 63 & 1
+        prefetch(text, low + 1024)
+        low += 64
     while low < high:
         returns, feeds = _line_ends(text, low, high)
         count += _count_bits(returns | feeds & ~(returns << 1 | after_return))
