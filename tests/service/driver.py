@@ -241,7 +241,8 @@ class Service:
         if not topics:
             return
         copies = min(3, len(self.admin.list_topics(timeout=DEADLINE).brokers))
-        wanted = [NewTopic(name, partitions, copies, config=config or {}) for name in topics]
+        config = {"retention.ms": -1} | (config or {})  # Tests write old timestamps.
+        wanted = [NewTopic(name, partitions, copies, config=config) for name in topics]
         for reply in self.admin.create_topics(wanted).values():
             reply.result()
         self.until(lambda: len(self.ends(*topics)) == partitions * len(topics), "new topics")
