@@ -25,11 +25,11 @@ _CUT = ("¦", "bold black on yellow")
 def _entry(rng: random.Random) -> str:
     if rng.random() > 0.04:
         return chatter(rng)
-    user = rng.choice(["root", "admin", "deploy"])
+    user = rng.choice(["oracle", "admin", "guest"])
     part = rng.choice(["orders", "users", "stock"])
     address = f"203.0.113.{rng.randrange(1, 255)}"
     faults = [
-        f"WARN Failed password for {user} from {address} port {rng.randrange(1024, 65536)}",
+        f"WARN Invalid user {user} from {address} port {rng.randrange(1024, 65536)}",
         f"WARN {address} POST /{part} {rng.choice([404, 500, 502, 503])} {rng.randrange(900)}ms",
         f"WARN query on {part} took {rng.randrange(500, 5000)}ms",
         f'ERROR Traceback:\n  File "{part}.py", line {rng.randrange(1, 400)}',

@@ -78,17 +78,13 @@ function rates({ samples, totals }) {
   ];
 }
 
-function tables({ rules, recent, rejected, partitions }) {
-  const owned = partitions.map((each) => ({
-    ...each,
-    name: `${each.topic} ${each.partition}${each.restoring ? " (restoring)" : ""}`,
-  }));
+function tables({ rules, recent, rejected, inputs }) {
   const matchColumns = [["stream", "stream"], ["rule", "rule"], ["end", "end", whole]];
-  const partitionColumns = [["input", "name"], ["streams", "streams", whole], ["lag", "lag", whole]];
+  const counts = ["partitions", "streams", "lag"].map((key) => [key, key, whole]);
   return [
     rules.length && card("Top rules", table([["rule", 0], ["matches", 1, whole]], rules)),
     recent.length && card("Recent matches", table(matchColumns, recent)),
-    card("Partitions", table(partitionColumns, owned)),
+    card("Inputs", table([["topic", "topic"], ...counts], inputs)),
     rejected.length && card("Rejected", table([["reason", 0], ["records", 1, whole]], rejected)),
   ].filter(Boolean);
 }
@@ -96,15 +92,17 @@ function tables({ rules, recent, rejected, partitions }) {
 function model({ name, algorithm, version, updates, states, published, diverged, curve, policy }) {
   const age = published ? `, ${duration((Date.now() - published) / 1000)} old` : "";
   const facts = [algorithm, `${whole(updates)} updates`, `${whole(states)} states`];
-  const reward = (point) => element("span", "", point ? precise(point[1]) : "");
+  const reward = (when, point) => element("span", "", point ? `${when} ${precise(point[1])}` : "");
+  const ends = [reward("at first", curve[0]), "mean reward", reward("now", curve.at(-1))];
+  const byState = (a, b) => a.state.localeCompare(b.state, "en", { numeric: true });
   const columns = [["state", "state"], ["best action", "best"], ["value", "value", precise]];
   return card(
     name,
     element("p", "quiet", [...facts, `policy ${version ?? 0}${age}`].join(" · ")),
     diverged ? element("p", "bad", "Its values diverged, so it is no longer published.") : "",
     chart(curve),
-    element("p", "quiet ends", reward(curve[0]), "mean reward per update", reward(curve.at(-1))),
-    table([...columns, ["visits", "visits", whole]], policy ?? []),
+    element("p", "quiet ends", ...ends),
+    table([...columns, ["visits", "visits", whole]], policy.sort(byState)),
   );
 }
 

@@ -3,10 +3,10 @@
 import math
 import time
 from collections import deque
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
 from typing import Any
 
-from fyke.runtime.observe.stats import Stats
+from fyke.runtime.observe.stats import PartitionStats, Stats
 
 SAMPLE_SECONDS = 1.0
 _SAMPLES = 300
@@ -80,15 +80,9 @@ class Status:
                 {**match, "stream": (match["stream"] or "")[:_LONGEST_NAME]}
                 for match in islice(recent, _ROWS)
             ],
-            "partitions": [
-                {
-                    "topic": topic,
-                    "partition": number,
-                    "restoring": each.restoring,
-                    "lag": each.lag,
-                    "streams": each.status.get("streams"),
-                }
-                for (topic, number), each in partitions
+            "inputs": [
+                _input(topic, [each for _, each in owned])
+                for topic, owned in groupby(partitions, key=lambda item: item[0][0])
             ],
             "models": [
                 {**model, "name": name, "curve": self._curves.get(name, RewardCurve()).points()}
@@ -99,3 +93,13 @@ class Status:
     def _totals(self) -> dict[str, float]:
         names = ("bytes", "records", "matches", "updates")
         return {name: self._stats.totals[name].total() for name in names}
+
+
+def _input(topic: str, partitions: list[PartitionStats]) -> dict[str, Any]:
+    streams = [each.status["streams"] for each in partitions if "streams" in each.status]
+    return {
+        "topic": topic,
+        "partitions": len(partitions),
+        "streams": sum(streams) if streams else None,
+        "lag": sum(each.lag or 0 for each in partitions),
+    }
