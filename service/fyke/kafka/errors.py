@@ -49,7 +49,7 @@ _REFUSED = {
     24: "the group's name is not allowed",
     26: "kafka.session_timeout_ms is outside the broker's group.min/max.session.timeout.ms",
     32: "the topic does not accept the records' timestamps",
-    35: "the broker is too old; fyke needs Kafka 2.4 or later",
+    35: "the broker is too old; fyke needs Kafka 2.8 or later",
     37: "the partition count is not allowed",
     38: "the replication factor is not allowed",
     40: "the topic's settings are not allowed",
