@@ -14,7 +14,7 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from io import BufferedReader
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -128,7 +128,8 @@ class FileScanner:
                     cuts += self._cuts(file, found.st_size)
         except OSError:
             pass  # reading the file meets the same error, and reports it in its turn
-        for (guess_from, start), (_, stop) in pairwise([*cuts, (0, None)]):
+        stops = [*(start for _, start in cuts[1:]), None]
+        for (guess_from, start), stop in zip(cuts, stops, strict=True):
             yield _Part(number, name, guess_from, start, stop)
 
     def _cuts(self, file: BufferedReader, size: int) -> Iterator[tuple[int, int]]:
@@ -201,7 +202,8 @@ class FileScanner:
         streams.load(both[1:], *guess)
         if not streams.same(0, streams, 1):
             return None
-        return -np.diff([streams.offsets(both), streams.lines(both)]).ravel()
+        places = np.array([streams.offsets(both), streams.lines(both)])
+        return places[:, 0] - places[:, 1]
 
     def _run(self, part: _Part, state: _Saved | None, guessing: bool) -> Iterator[_Item]:
         """Yield a part's items, with an edge before and after if it has a neighbour there."""

@@ -37,7 +37,7 @@ MAX_KEY_BYTES = 16_384
 MAX_LABEL_BYTES = 16_384
 
 NO_EVENTS = Events(*np.zeros((3, 0), np.int64))
-NO_DETAILS = Details(*np.zeros((len(Details._fields) - 1, 0), np.int64), np.zeros(0, np.uint8))
+NO_DETAILS = Details._make([*[NO_EVENTS.end] * (len(Details._fields) - 1), NO_RECORDS.data])
 
 
 class _Shapes(NamedTuple):

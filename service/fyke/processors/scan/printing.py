@@ -143,8 +143,8 @@ class Printer:
         each = style.rules or style.only_matching
         chosen = np.arange(len(events.end)) if each else self.new_lines(found)
         numbers = found.records.offset[events.span] if self._by_lines else details.line
-        given = (events.rule, numbers if style.numbers else numbers[:0], details)
-        given += (self._matched_bytes(details, chosen), as_array(self.prefix), self._words)
+        numbers, lit = numbers if style.numbers else numbers[:0], self._matched(details, chosen)
+        given = (events.rule, numbers, details, lit, as_array(self.prefix), self._words)
         line = len(self.prefix) + len(self._words.text) + 64
         room = _GROWTH * (int(details.text_size.max()) + 3) + line
         room += min(
@@ -156,7 +156,7 @@ class Printer:
             chosen = chosen[count:]
             yield out[:size]
 
-    def _matched_bytes(self, details: Details, chosen: Ints) -> Bytes:
+    def _matched(self, details: Details, chosen: Ints) -> Bytes:
         """Mark the bytes to colour. Lines do not say where they match, so look again."""
         if not self._style.color or self._style.only_matching:
             return np.ones(len(details.text) * self._style.color, np.uint8)

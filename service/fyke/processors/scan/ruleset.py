@@ -19,6 +19,8 @@ from fyke.settings.scan import ScanSettings
 
 log = logging.getLogger("fyke.scan")
 
+_Stamps = dict[Path, tuple[int, int, int, int]]
+
 
 def with_ids(rules: Sequence[Rule]) -> list[Rule]:
     """Give each rule that has no id its index, before any are left out."""
@@ -77,7 +79,8 @@ class Rulebook:
         self.rulesets: dict[str, Ruleset] = {}
         self.rulesets = self._load()
         # The files are not known before they are read, so the first refresh reads them again.
-        self._read_at, self._seen_at = None, self._stamps()
+        self._read_at: _Stamps | None = None
+        self._seen_at = self._stamps()
 
     def refresh(self) -> None:
         """Take up changed files, once two calls in a row have found them alike.
@@ -105,7 +108,7 @@ class Rulebook:
             log.info("reloaded the rules from %s", self._settings.rules)
         self.rulesets, self.error = rulesets, None
 
-    def _stamps(self) -> dict[Path, tuple[int, ...]]:
+    def _stamps(self) -> _Stamps:
         stamps = {}
         for path in self._sources:
             with contextlib.suppress(OSError):

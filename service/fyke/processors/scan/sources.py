@@ -1,7 +1,7 @@
 """Files, pipes and gzip as records: blocks of bytes, or one record a line."""
 
+import gzip
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from io import BufferedReader
@@ -32,7 +32,7 @@ def decompressed(file: BufferedReader) -> Iterator[BufferedReader]:
     try:
         with igzip.IGzipFile(fileobj=file, mode="rb") as inflated:
             yield cast(BufferedReader, inflated)
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error, zlib.error) as error:
+    except (EOFError, gzip.BadGzipFile, cast(type[Exception], isal_zlib.error)) as error:
         raise FykeError(f"damaged gzip data: {error}") from None
 
 
