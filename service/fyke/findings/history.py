@@ -15,7 +15,7 @@ from fyke.findings.kernels.step import copy_spans
 from fyke.findings.streams import Streams
 from fyke.findings.workspace import Workspace
 from fyke.matching.matcher import Matcher
-from fyke.matching.scanning import NO_SLOTS, Ends, as_ints, as_text
+from fyke.matching.scanning import NO_SLOTS, Ends, as_text
 from fyke.matching.streams import SavedStreamError
 
 
@@ -40,8 +40,8 @@ class HistoryStreams(Streams):
 
     def _second_pass(self, parts: Iterator[Ends], data: Any, *columns: Ints) -> Iterator[Events]:
         text, reached = as_array(as_text(data)), (0, 0)
-        starts, sizes, slots = (np.require(as_ints(column), requirements="W") for column in columns)
-        self.rows["offset"][0] = self.rows["size"][0] = 0
+        starts, sizes, slots = map(_for_kernels, columns)
+        self.rows[0] = 0
         for ends in parts:
             yield self._workspace.run(self, text, (starts, sizes, slots), ends, reached)
             reached = ends.done, ends.consumed
@@ -117,3 +117,9 @@ class HistoryStreams(Streams):
         places = rows["start"][fed, None] + at + np.arange(np.dtype(kind).itemsize)
         values[fed] = self.arena[places].view(kind)[:, 0]
         return values
+
+
+def _for_kernels(column: Ints) -> Ints:
+    """Return a checked column as the one type of array that the kernel is compiled for."""
+    column = np.asarray(column, np.int64)
+    return column if column.flags.carray else column.copy()

@@ -85,7 +85,7 @@ class Streams:
         return self._first_pass.fingerprint(slot)
 
     def _cover(self, slots: Ints) -> None:
-        self._count = max(self._count, int(np.max(slots, initial=-1)) + 1)
+        self._count = max(self._count, int(np.asarray(slots).max(initial=-1)) + 1)
 
     def _adopt(self, slots: Ints, data: Bytes, starts: Ints, sizes: Ints) -> None:
         """Take the second pass's part of saved streams, which these rules have no use for."""

@@ -22,7 +22,6 @@ _GROWING = {
     layout.NEEDS_CAPTURES: "captures",
     layout.NEEDS_OUT: "out",
 }
-_EVENT_COLUMNS = len(layout.Event.fields)
 
 
 class Store(Protocol):
@@ -81,6 +80,8 @@ class Workspace:
             active=np.zeros(len(tasks), np.int32),
             queue=layout.Candidate.rows(64),
             hidden=[],
+            rows=layout.Slot.rows(0),
+            arena=[],
             events=layout.Event.rows(64),
             captures=layout.Capture.rows(64),
             out=np.zeros(1 << 12, np.uint8),
@@ -110,16 +111,18 @@ class Workspace:
         """Go on from the span and byte `reached` to where `ends` stops, and return the events."""
         work = self._work
         with self._lock:
-            if len(ends.rule) and (unready := self._unready[ends.rule]).any():
+            if np.count_nonzero(unready := self._unready[ends.rule]):
                 hit = np.unique(ends.rule[unready])
                 self._compile(self._owners[hit].ravel().tolist())
                 self._unready[hit] = False
             if self._hides:
                 self._grow("hidden", int(spans[1].max(initial=0)))
             (work.span, work.consumed), work.hit = reached, 0
-            work.kept_events = work.kept_captures = work.kept_out = 0
+            work.kept_events = work.kept_captures = work.kept_out = work.disordered = 0
             while True:
-                work.rows, work.arena, work.arena_used = store.rows, store.arena, store.used
+                if work.rows is not store.rows or work.arena is not store.arena:
+                    work.rows, work.arena = store.rows, store.arena
+                work.arena_used = store.used
                 try:
                     step.process(work.address, data, *spans, *ends)
                 except Shortage:
@@ -131,11 +134,11 @@ class Workspace:
 
     def _events(self) -> Events:
         work = self._work
-        rows = work.events[: work.event_count].view(np.int64).reshape(-1, _EVENT_COLUMNS)
-        if len(rows) > 1:
+        rows = _table(work.events, work.event_count)
+        if work.disordered:
             rows = rows[np.lexsort((rows[:, 1], rows[:, 2], rows[:, 0]))]
         span, rule, end, *columns = rows.T.copy()
-        captures = work.captures[: work.capture_count].view(np.int64).reshape(-1, 3).T.copy()
+        captures = _table(work.captures, work.capture_count).T.copy()
         return Events(
             span, rule, end, Details(*columns, *captures, work.out[: work.out_size].copy())
         )
@@ -198,3 +201,8 @@ class Workspace:
             for low, high in charsets.clip(ranges, 0, narrow):
                 table[low : high + 1] = layout.YES
         return self._sets[ranges]
+
+
+def _table(rows: np.ndarray, count: int) -> Ints:
+    """View the first rows of an array of blocks as a table of integers."""
+    return np.ndarray((count, rows.itemsize // 8), np.int64, rows)

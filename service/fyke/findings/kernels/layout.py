@@ -295,6 +295,7 @@ class Pass(Block):
     hit: int
     events: Rows[Event]
     event_count: int
+    disordered: int
     captures: Rows[Capture]
     capture_count: int
     out: Text

@@ -53,6 +53,10 @@ def add_event(work: Pass, task: Task, end: int, flags: int) -> Event:
     event.span, event.rule, event.end, event.flags = work.span, task.rule, end - work.origin, flags
     event.start, event.line, event.text_start, event.text_size = -1, 0, 0, NULL
     event.capture_first = -1
+    if work.event_count > 1:
+        before = work.events[work.event_count - 2]
+        later = before.end > event.end or (before.end == event.end and before.rule > event.rule)
+        work.disordered |= 1 if later and before.span == event.span else 0
     return event
 
 
