@@ -50,6 +50,13 @@ def fill_alphabet(automaton: Automaton, labels: Sequence[Ranges], codes: set[int
         sets = [each & (1 << 128) - 1 for each in sets] + [(1 << cut) - 1 for cut in cuts]
     automaton.class_byte, automaton.byte_class = _partition([*sets, 1 << SEPARATOR])
     automaton.classes = len(automaton.class_byte)
+    ring, order = (
+        automaton.class_byte[automaton.byte_class],
+        np.argsort(automaton.byte_class, kind="stable"),
+    )
+    same = automaton.byte_class[order[1:]] == automaton.byte_class[order[:-1]]
+    ring[order[:-1][same]] = order[1:][same]
+    automaton.next_in_class = ring
 
 
 def _wide_share(ranges: Ranges) -> int:

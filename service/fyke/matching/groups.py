@@ -8,8 +8,9 @@ from fyke.core.records import Ints
 from fyke.matching.automaton import Compiled
 from fyke.matching.kernels import dfa
 from fyke.matching.kernels.layout import (
-    ENDINGS,
+    COLUMNS,
     HEAD,
+    LOWEST_STATE,
     NOTHING,
     TAIL,
     Bits,
@@ -24,6 +25,9 @@ from fyke.matching.tails import lay_out
 
 MAX_PIECES = 1024
 """The most pieces in a block."""
+
+_FIRST_STRIDE = 96
+_MOST_PAIRED = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +64,7 @@ class Running:
             role=role,
             cache=_cache(compiled, 0 if bits.rooted else memory),
             bits=bits,
-            left_start=np.empty(MAX_PIECES + 1, np.int32),
+            left_bounds=np.empty(2 * MAX_PIECES, np.int32),
         )
         self.search(None, Filter())
 
@@ -73,20 +77,36 @@ class Running:
 
 def _cache(compiled: Compiled, memory: int) -> Cache:
     """Make an empty cache. It has room for two states at least, and touches memory as it fills."""
-    width = compiled.automaton.classes + ENDINGS
-    row = dfa.row_size.py_func(width)
-    largest_note = dfa.NOTE + 10 * compiled.automaton.size
-    notes_limit = memory // 4 * 3 // 10
+    most_states, notes_limit = memory * 2 // 3 // (2 * COLUMNS), memory // 4 * 3 // 10
     cache = Cache(
-        width=width,
-        table=np.empty(max(memory // 4 * 2 // 3, 2 * row), np.int32),
-        table_used=row,
-        notes=np.empty(notes_limit + dfa.NOTE + largest_note, np.int32),
+        table=np.empty(COLUMNS * min(max(most_states, _FIRST_STRIDE), -2 * LOWEST_STATE), np.int16),
+        stride=_FIRST_STRIDE,
+        origin=_FIRST_STRIDE // 3,
+        most_states=max(most_states, 2),
+        note_of=np.empty(-2 * LOWEST_STATE, np.int32),
+        notes=np.empty(notes_limit + 2 * dfa.NOTE + 10 * compiled.automaton.size, np.int32),
         notes_used=dfa.NOTE,
         notes_limit=notes_limit,
-        buckets=np.zeros(1 << (memory >> 10).bit_length(), np.int32),
-        states=1,
+        buckets=np.zeros(1 << min(memory >> 10, (1 << 16) - 1).bit_length(), np.int32),
     )
-    cache.table[:row] = cache.notes[: dfa.NOTE] = 0
-    cache.notes[dfa.PREVIOUS] = NOTHING
+    cache.table[: COLUMNS * _FIRST_STRIDE] = cache.notes[: dfa.NOTE] = 0
+    cache.note_of[-LOWEST_STATE], cache.notes[dfa.PREVIOUS] = 0, NOTHING
     return cache
+
+
+def pair_up(compiled: Compiled, cache: Cache) -> None:
+    """Let the lanes of a small DFA take two bytes at a step, by the transitions built so far."""
+    cache.pair_stride, count = 0, cache.highest - cache.lowest + 1
+    if count > _MOST_PAIRED:
+        return
+    automaton, first = compiled.automaton, cache.origin + cache.lowest
+    table = cache.table[: COLUMNS * cache.stride].reshape(COLUMNS, -1)[automaton.class_byte]
+    columns, column_of = np.unique(table[:, first : first + count], axis=0, return_inverse=True)
+    if len(columns) > 16:
+        return
+    after_one = columns.astype(np.int64)
+    after_two = after_one[:, after_one - cache.lowest]
+    byte_column = column_of.ravel()[automaton.byte_class].astype(np.uint8)
+    cache.pair_class = np.add.outer(byte_column * len(columns), byte_column).ravel()
+    cache.pair_table = (after_two << 32 | after_one & 0xFFFFFFFF).ravel()
+    cache.pair_stride, cache.pair_origin = count, -cache.lowest

@@ -44,6 +44,7 @@ class Sample:
 
     def __init__(self, text: bytes) -> None:
         padded = np.frombuffer(fold(text) + bytes(8), np.uint8)
+        self.folded = padded[: len(text)]
         self._words = np.sort(
             np.ndarray(len(text), ">u8", padded.data, strides=(1,)).astype(np.uint64)
         )

@@ -8,10 +8,11 @@ import numpy as np
 
 from fyke.core.records import Ints
 from fyke.matching.automaton import Compiled, Pattern
+from fyke.matching.kernels.layout import COLUMNS, Spans
 from fyke.matching.scanning import (
     BUDGET,
+    END,
     MAX_SPANS,
-    NO_SLOTS,
     Ends,
     Engines,
     as_ints,
@@ -25,7 +26,6 @@ MEMORY = 48 << 20
 """The default budget for the engines' tables, in bytes."""
 MAX_MEMORY = 4 << 30
 
-_END = np.dtype([("rule", "<i8"), ("end", "<i8")])
 _RECORD_END = np.dtype([("record", "<i4"), ("rule", "<i4"), ("end", "<i8")])
 _WHOLE_TEXT = -1
 
@@ -63,8 +63,6 @@ class Matcher:
         self.engines, self._streams = engines, Streams(engines)
         self._free: list[int] = []
         self._slots = 0
-        self._one = tuple(np.zeros(1, np.int64) for _ in range(3))
-        self._size, self._slot = self._one[1].data, self._one[2].data
 
     def __repr__(self) -> str:
         return f"<Matcher of {len(self.names)} rules>"
@@ -78,8 +76,7 @@ class Matcher:
 
     def scan(self, text: Any) -> np.ndarray:
         """Return the ends in a whole text, with fields `rule` and `end`: by end, then rule."""
-        data = as_text(text)
-        return self._feed(data, len(data), _WHOLE_TEXT)
+        return self.engines.chunk(self._streams, text, _WHOLE_TEXT)
 
     def scan_records(self, buffer: Any, offsets: Any) -> np.ndarray:
         """Return the ends in the whole texts between `offsets`, as `record`, `rule` and `end`."""
@@ -89,9 +86,8 @@ class Matcher:
         sizes = np.diff(offsets)
         if offsets.min() < 0 or offsets[-1] > len(data) or sizes.min(initial=0) < 0:
             raise ValueError(f"offsets must not fall, and must lie from 0 to {len(data):,}")
-        with self.engines.lock:
-            spans = offsets[:-1], sizes, NO_SLOTS
-            return self.engines.collect(self._streams, data, spans, 32).view(_RECORD_END)
+        spans = Spans(starts=offsets[:-1], sizes=sizes)
+        return self.engines.collect(self._streams, data, spans, 32).view(_RECORD_END)
 
     def scan_spans(
         self, data: Any, starts: Ints, sizes: Ints, budget: int = BUDGET
@@ -101,8 +97,8 @@ class Matcher:
         A span of negative size is skipped. A part stops within a block of text after `budget` ends.
         """
         data = as_text(data)
-        spans = *checked_spans(data, starts, sizes), NO_SLOTS
-        return self.engines.batch(self.streams(), data, spans, budget)
+        starts, sizes = checked_spans(data, starts, sizes)
+        return self.engines.batch(self.streams(), data, Spans(starts=starts, sizes=sizes), budget)
 
     def stream(self, saved: bytes | None = None) -> "Stream":
         """Open a stream, or resume one from what `Stream.save` returned, for the rules we have."""
@@ -128,8 +124,8 @@ class Matcher:
         engines = self.engines
         caches = [running.group.cache for running in engines.running]
         return {
-            "states": sum(cache.states for cache in caches),
-            "bytes": sum(4 * (cache.table_used + cache.notes_used) for cache in caches),
+            "states": sum(cache.highest - cache.lowest + 1 for cache in caches),
+            "bytes": sum(2 * COLUMNS * cache.stride + 4 * cache.notes_used for cache in caches),
             "misses": engines.retired["misses"] + sum(cache.misses for cache in caches),
             "clears": engines.retired["clears"] + sum(cache.clears for cache in caches),
             "groups": len(caches),
@@ -140,11 +136,6 @@ class Matcher:
         load_kernel()
         self.stream(self.stream().save())
         self.engines.warm_up()
-
-    def _feed(self, data: np.ndarray, size: int, slot: int) -> np.ndarray:
-        with self.engines.lock:
-            self._size[0], self._slot[0] = size, slot
-            return self.engines.collect(self._streams, data, self._one, 0).view(_END)
 
 
 class Stream:
@@ -168,13 +159,14 @@ class Stream:
 
     def feed(self, chunk: Any) -> np.ndarray:
         """Read the next chunk. Ends count from the stream's start."""
-        data = as_text(chunk)
-        return self._open()._feed(data, len(data), self._slot)
+        matcher = self._open()
+        return matcher.engines.chunk(matcher._streams, chunk, self._slot)
 
     def close(self) -> np.ndarray:
         """End the text, and return the ends that waited for that. Closing again returns none."""
-        size, self._closed = 0 if self._closed else -1, True
-        return self._matcher._feed(as_text(b""), size, self._slot)
+        matcher, size, self._closed = self._matcher, 0 if self._closed else -1, True
+        spans = Spans(starts=[0], sizes=[size], slots=[self._slot])
+        return matcher.engines.collect(matcher._streams, as_text(b""), spans, 0).view(END)
 
     def save(self) -> bytes:
         """Return the stream's state. It holds no text but the last character, whole or not."""

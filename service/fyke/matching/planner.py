@@ -17,7 +17,7 @@ import numpy as np
 from fyke.matching import literals
 from fyke.matching.automaton import Compiled
 from fyke.matching.filters import build_filter
-from fyke.matching.groups import Part, Running
+from fyke.matching.groups import Part, Running, pair_up
 from fyke.matching.kernels import driver
 from fyke.matching.kernels.layout import CHAR, GRAMS, HEAD, Filter, Work
 from fyke.matching.kernels.survey import count_live
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 MAX_GROUPS = 8
 
 # Costs are in nanoseconds, as the driver estimates them.
-FIRST_REVIEW, _REVIEW = 200_000, 2_000_000
+FIRST_REVIEW, _REVIEW = 200_000, 8_000_000
 _LANES_COST, _NIBBLES_COST, _GRAM_COST = 0.45, 0.07, 0.55  # for each byte, or each gram
 _FAIR_MISSES = 1.0  # what building states may cost for each byte, for ever
 _WARM_UP, _HOPELESS_WARM_UP = 100e6, 8e6  # and beyond that once: less, if most bytes miss
@@ -58,7 +58,7 @@ class Planner:
     def __init__(self, compiled: Compiled) -> None:
         self._compiled = compiled
         self._watches: dict[Running, _Watch] = {}
-        self._scanned = 0
+        self._scanned, self._fuel = 0, FIRST_REVIEW
         self._invested = self._overpaid = 0.0
 
     def review(self, engines: "Engines") -> None:
@@ -67,10 +67,13 @@ class Planner:
         size, self._scanned = max(scanner.scanned - self._scanned, 1), scanner.scanned
         self._watches = {run: self._watches.get(run) or self._watch(run) for run in engines.running}
         parts, cost = [], 0.0
+        before = [(running, running.literals) for running in engines.running]
         for running, watch in self._watches.items():
             spent = _spent(running)
             plain = (spent - watch.spent) / size + _base_cost(running)
             watch.spent, cost = spent, cost + plain
+            if running.group.cache.misses > watch.misses:
+                pair_up(self._compiled, running.group.cache)
             if self._thrashes(running, watch, size):
                 room = (
                     MAX_GROUPS - len(engines.running) - len(parts) + engines.running.index(running)
@@ -87,7 +90,9 @@ class Planner:
             engines.install(parts)
             self._overpaid = 0
             self._invested += 50 * self._compiled.automaton.size * len(parts)
-        scanner.fuel, scanner.sampled = _REVIEW, 0
+        steady = before == [(running, running.literals) for running in engines.running]
+        self._fuel = min(2 * self._fuel, _REVIEW) if steady else FIRST_REVIEW
+        scanner.fuel, scanner.sampled = self._fuel, 0
 
     def _watch(self, running: Running) -> _Watch:
         # Finding literals costs about as much as scanning 1 KiB for each node of the rules.
@@ -134,11 +139,11 @@ class Planner:
         if running.literals:
             if cost > watch.plain_cost:
                 running.search(None, Filter())
-                watch.filter_wait = min(4 * watch.filter_wait + 10 * _REVIEW, 1e4 * _REVIEW)
+                watch.filter_wait = min(4 * watch.filter_wait + _REVIEW, 1e3 * _REVIEW)
                 watch.next_filter, watch.spent = watch.filter_wait, _spent(running)
                 engines.refresh()
             return
-        watch.next_filter -= _REVIEW - engines.scanner.fuel if watch.plain_cost else FIRST_REVIEW
+        watch.next_filter -= self._fuel - engines.scanner.fuel
         watch.plain_cost = cost
         if watch.next_filter <= 0:
             sample = literals.Sample(engines.sample())

@@ -12,7 +12,7 @@ from fyke.core.records import Bytes, Ints
 from fyke.matching.automaton import Compiled
 from fyke.matching.groups import MAX_PIECES, Part, Running
 from fyke.matching.kernels import driver
-from fyke.matching.kernels.layout import BLOCK, TILE, Piece, Scanner, Work
+from fyke.matching.kernels.layout import BLOCK, TILE, Piece, Scanner, Spans, Work
 from fyke.matching.kernels.survey import spread_tails
 from fyke.matching.planner import FIRST_REVIEW, Planner, survey
 
@@ -24,6 +24,11 @@ BUDGET = 1 << 16
 MAX_SPANS = (1 << 31) - 1
 NO_SLOTS = np.zeros(0, np.int64)
 
+END = np.dtype([("rule", "<i8"), ("end", "<i8")])
+
+_NO_ENDS = np.zeros(0, END)
+_BYTE = np.dtype(np.uint8)
+_LOADING = threading.Lock()
 _SAMPLE = 1 << 15
 
 
@@ -43,9 +48,11 @@ class Ends(NamedTuple):
 @functools.cache
 def load_kernel() -> Any:
     """Return the scan, compiled once for all arrays, whether or not they can be written."""
-    data, ints = (types.Array(item, 1, "C", readonly=True) for item in (types.uint8, types.int64))
-    driver.scan.compile((types.int64, types.int64, data, ints, ints, ints, types.int64))
-    driver.scan.disable_compile()
+    data = types.Array(types.uint8, 1, "C", readonly=True)
+    with _LOADING:
+        if not driver.scan.signatures:
+            driver.scan.compile((types.int64, types.int64, types.int64, data, types.int64))
+            driver.scan.disable_compile()
     return driver.scan
 
 
@@ -68,9 +75,12 @@ class Engines:
         self.scanner = Scanner(
             automaton=automaton,
             work=self.work,
+            one=Spans(starts=[0], sizes=[0], slots=[0]),
+            budget=BUDGET,
             block_limit=BLOCK,
             pieces=Piece.rows(MAX_PIECES),
             stage=np.empty(BLOCK + TILE, np.uint8),
+            flagged=np.empty(TILE + 128, np.int32),
             trace=np.empty(TILE + 64, np.int32),
             ends=np.empty(2 * (BUDGET + self._block_ends), np.int64),
             spare=np.empty(2 * self._block_ends, np.int64),
@@ -78,6 +88,7 @@ class Engines:
             sample=np.empty(_SAMPLE, np.uint8),
             fuel=FIRST_REVIEW,
         )
+        self._end_bytes = self.scanner.ends.data.cast("B")
         self.planner: Planner | None = Planner(compiled)
         self.running: list[Running] = []
         self.retired = {"misses": 0, "clears": 0}
@@ -116,61 +127,79 @@ class Engines:
         self.scanner.sampled = 0
         return self._sample
 
-    def run(
-        self, streams: "Streams", data: Bytes, spans: tuple[Ints, Ints, Ints], budget: int
-    ) -> bool:
-        """Scan on until the spans are done, which returns True, or there are `budget` ends."""
-        scan, address = load_kernel(), self.scanner.address
-        while status := scan(address, streams.store.address, data, *spans, budget):
-            if status == driver.BUDGET_SPENT:
-                return False
+    def _resume(self, streams: "Streams", data: Bytes, spans: Spans, status: int = 0) -> bool:
+        """Scan on until the spans are done, which returns True, or the budget of ends is spent."""
+        while status != driver.BUDGET_SPENT:
             if status == driver.STORE_FULL:
                 streams.make_room(self.scanner.left_count)
-            elif self.planner:
+            elif status == driver.REVIEW and self.planner:
                 self.planner.review(self)
-            else:
+            elif status == driver.REVIEW:
                 self.scanner.fuel = FIRST_REVIEW
-        return True
+            status = load_kernel()(
+                self.scanner.address, streams.store.address, spans.address, data, 0
+            )
+            if status >= 0:
+                return True
+        return False
 
-    def batch(
-        self, streams: "Streams", data: Bytes, spans: tuple[Ints, Ints, Ints], budget: int
-    ) -> Iterator[Ends]:
+    def batch(self, streams: "Streams", data: Bytes, spans: Spans, budget: int) -> Iterator[Ends]:
         """Yield the ends of checked spans, in parts."""
-        scanner, budget = self.scanner, min(max(budget, 1), BUDGET)
-        span = consumed = 0
-        finished = False
+        scanner, span, consumed, finished = self.scanner, 0, 0, False
         while not finished:
             with self.lock:
-                scanner.span, scanner.consumed = span, consumed
-                scanner.end_count, scanner.rule_shift = 0, 32
-                finished = self.run(streams, data, spans, budget)
+                scanner.span, scanner.consumed, scanner.end_count = span, consumed, 0
+                scanner.budget, scanner.rule_shift = min(max(budget, 1), BUDGET), 32
+                try:
+                    finished = self._resume(streams, data, spans)
+                finally:
+                    scanner.budget = BUDGET
                 span, consumed = scanner.span, scanner.consumed
                 keys, ends = scanner.ends[: 2 * scanner.end_count].reshape(-1, 2).T
                 part = Ends(keys & 0xFFFFFFFF, keys >> 32, ends.copy(), span, consumed)
             yield part
 
-    def collect(
-        self, streams: "Streams", data: Bytes, spans: tuple[Ints, Ints, Ints], rule_shift: int
-    ) -> Ints:
-        """Return all the ends of checked spans, two words each. The caller holds the lock."""
-        scanner = self.scanner
-        scanner.span = scanner.consumed = scanner.end_count = 0
-        scanner.rule_shift = rule_shift
-        buffer, scanned = scanner.ends, scanner.scanned
-        if self.run(streams, data, spans, BUDGET):
+    def chunk(self, streams: "Streams", text: Any, slot: int) -> np.ndarray:
+        """Return the ends that one chunk decides. Each line here shows in the time of a short one."""
+        try:
+            data = np.frombuffer(text, _BYTE)
+        except (TypeError, ValueError, BufferError):
+            data = as_text(text)
+        with self.lock:
+            count = load_kernel()(self.scanner.address, streams.store.address, 0, data, slot)
+            if count > 0:
+                return np.frombuffer(bytearray(self._end_bytes[: 16 * count]), END)
+            if count == 0:
+                return _NO_ENDS
+            return self._collect(streams, data, self.scanner.one, count).view(END)
+
+    def collect(self, streams: "Streams", data: Bytes, spans: Spans, rule_shift: int) -> Ints:
+        """Return all the ends of checked spans, two words each."""
+        with self.lock:
+            scanner = self.scanner
+            scanner.span = scanner.consumed = scanner.end_count = 0
+            scanner.rule_shift = rule_shift
+            return self._collect(streams, data, spans, 0)
+
+    def _collect(self, streams: "Streams", data: Bytes, spans: Spans, status: int) -> Ints:
+        scanner, buffer = self.scanner, self.scanner.ends
+        if self._resume(streams, data, spans, status):
             return buffer[: 2 * scanner.end_count].copy()
         try:  # so many ends are written straight into an array of their likely size
-            total, finished = int(np.maximum(spans[1], 0).sum()), False
+            total, finished = int(spans.sizes.sum()), False
             while not finished:
-                count = scanner.end_count
-                likely = count * total // max(scanner.scanned - scanned, 1) * 9 // 8
-                budget = max(min(likely, count + (1 << 27)), count * 3 // 2)
-                ends = np.empty(2 * (budget + self._block_ends), np.int64)
+                count, done = (
+                    scanner.end_count,
+                    spans.sizes[: scanner.span].sum() + scanner.consumed,
+                )
+                likely = count * total // max(int(done), 1) * 9 // 8
+                scanner.budget = max(min(likely, count + (1 << 27)), count * 3 // 2)
+                ends = np.empty(2 * (scanner.budget + self._block_ends), np.int64)
                 ends[: 2 * count] = scanner.ends[: 2 * count]
                 scanner.ends = ends
-                finished = self.run(streams, data, spans, budget)
+                finished = self._resume(streams, data, spans)
         finally:
-            scanner.ends = buffer
+            scanner.ends, scanner.budget = buffer, BUDGET
         ends.resize(2 * scanner.end_count, refcheck=False)
         return ends
 

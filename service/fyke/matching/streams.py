@@ -11,7 +11,7 @@ from fyke.core.memory import grown
 from fyke.core.records import Bytes, Ints, as_array
 from fyke.matching.automaton import runs
 from fyke.matching.kernels import saved
-from fyke.matching.kernels.layout import Row, Store
+from fyke.matching.kernels.layout import Row, Spans, Store
 from fyke.matching.kernels.utf8 import unpack_look
 from fyke.matching.scanning import BUDGET, Ends, Engines, as_ints, as_text, checked_spans
 
@@ -62,7 +62,9 @@ class Streams:
             slots = self._rows(slots, lowest=-1) - 1
         if len(slots) != len(starts):
             raise ValueError("a batch has a slot for each span")
-        return self._engines.batch(self, data, (starts, sizes, slots), budget)
+        return self._engines.batch(
+            self, data, Spans(starts=starts, sizes=sizes, slots=slots), budget
+        )
 
     def offsets(self, slots: Ints) -> Ints:
         """Return how many bytes each stream has been fed."""

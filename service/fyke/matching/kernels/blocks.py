@@ -31,6 +31,7 @@ _BYTES = types.Array(types.uint8, 1, "C")
 _Row = TypeVar("_Row")
 
 Column8 = Annotated[Any, np.uint8]
+Column16 = Annotated[Any, np.int16]
 Column32 = Annotated[Any, np.int32]
 Column64 = Annotated[Any, np.int64]
 Text = Annotated[Any, bytes]
@@ -50,7 +51,7 @@ class _ColumnType(types.Type):
 class _BlockType(types.Type):
     def __init__(self, block: type["Block"]) -> None:
         self.block = block
-        super().__init__(f"block({block.__name__})")
+        super().__init__(f"block({block.__module__}.{block.__name__})")
 
 
 register_model(_BlockType)(models.OpaqueModel)
@@ -202,12 +203,13 @@ class _Length(templates.AbstractTemplate):
         return types.int64(args[0]) if isinstance(args[0], _ColumnType) else None
 
 
-def place(context: Any, builder: Any, kind: Any, column: Any, index: Any, count: int = 1) -> Any:
+def place(context: Any, builder: Any, kind: Any, column: Any, index: Any, count: Any = 1) -> Any:
     """In an intrinsic, return the address of `count` items of a column."""
     data, length = (builder.extract_value(column, part) for part in (0, 1))
     if numba.config.BOUNDSCHECK:
-        for edge in (index, builder.add(index, I64(count - 1))):
-            cgutils.do_boundscheck(context, builder, edge, length)
+        count = I64(count) if isinstance(count, int) else count
+        for edge in (index, count, builder.add(index, count)):
+            cgutils.do_boundscheck(context, builder, edge, builder.add(length, I64(1)))
     if isinstance(kind.item, _BlockType):
         return builder.gep(data, [builder.mul(index, I64(8 * kind.item.block.length))])
     return builder.gep(builder.bitcast(data, ir.IntType(kind.item.bitwidth).as_pointer()), [index])
@@ -231,3 +233,25 @@ def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @lower_builtin(len, _ColumnType)
 def _length(_: Any, builder: Any, __: Any, args: Any) -> Any:
     return builder.extract_value(args[0], 1)
+
+
+@intrinsic
+def move(_: Any, column: Any, to: Any, start: Any, count: Any) -> Any:
+    """Move `count` items within a column of integers."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        ends = (place(context, builder, column, args[0], index, args[3]) for index in args[1:3])
+        cgutils.raw_memmove(builder, *ends, args[3], column.item.bitwidth // 8)
+
+    return types.none(column, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def erase(_: Any, column: Any, start: Any, count: Any) -> Any:
+    """Set `count` items of a column of integers to 0."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        size = builder.mul(args[2], I64(column.item.bitwidth // 8))
+        cgutils.memset(builder, place(context, builder, column, *args), size, 0)
+
+    return types.none(column, types.int64, types.int64), generate

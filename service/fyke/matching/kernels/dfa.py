@@ -1,11 +1,11 @@
 """A lazy DFA over bytes, whose states are built when the text first needs them.
 
-A state's number is the start of its row in the table, so a step is `table[state + class]`. A row
-has a column for each class of bytes, then for each ending, and last the place of the state's note.
-A number is odd unless there is something to do: an even state has events, and 0, the state at a
-text's start, also stands for a transition that is not built yet.
+The table has a column of 16-bit states for each byte, so a step is one load, at
+`byte * stride + state`. Columns suit text: the few busy states, which are built first, share one
+cache line in each. A state is positive unless there is something to do. A negative one has events,
+and 0, the state at a text's start, also stands for a transition that is not built yet.
 
-The note says what the state is: its live nodes, without the start that is always live; the last
+A note says what a state is: its live nodes, without the start that is always live; the last
 character, as far as assertions care; the bytes of an unfinished character; and the events of the
 step that led to it. An event is an end, or a node of a tail that the bit-parallel engine takes
 over. A full cache is emptied, which renumbers every state, so none outlives a piece of text.
@@ -13,12 +13,16 @@ over. A full cache is emptied, which renumbers every state, so none outlives a p
 
 from fyke.core.jit import routine
 from fyke.core.memory import mix
+from fyke.matching.kernels.blocks import erase, move
 from fyke.matching.kernels.layout import (
+    COLUMNS,
     CUT,
     END,
+    LOWEST_STATE,
     NOTHING,
     TAIL,
     Automaton,
+    Cache,
     Group,
     Scanner,
 )
@@ -36,7 +40,13 @@ TRIGGER = 1 << 27
 @routine
 def note_of(group: Group, state: int) -> int:
     """Return the place of a state's note."""
-    return group.cache.table[state + group.cache.width]
+    return group.cache.note_of[state - LOWEST_STATE]
+
+
+@routine
+def entry(cache: Cache, state: int, column: int) -> int:
+    """Return the place of a transition in the table."""
+    return column * cache.stride + cache.origin + state
 
 
 @routine
@@ -87,13 +97,13 @@ def intern(
                 return notes[note + _STATE]
         note = notes[note + _NEXT]
 
-    row = row_size(cache.width)
-    if cache.table_used + row > len(cache.table) or cache.notes_used > cache.notes_limit:
+    if cache.notes_used > cache.notes_limit or not _make_room(cache, events > 0):
         _clear(scanner, group)
-    note, state = cache.notes_used, cache.table_used + (events == 0)
-    for index in range(cache.width):
-        cache.table[state + index] = 0
-    cache.table[state + cache.width] = note
+    if events:
+        state = cache.lowest = cache.lowest - 1
+    else:
+        state = cache.highest = cache.highest + 1
+    note = cache.note_of[state - LOWEST_STATE] = cache.notes_used
     notes[note + _NEXT], cache.buckets[bucket] = cache.buckets[bucket], note
     notes[note + _STATE], notes[note + _HASH] = state, code
     notes[note + PREVIOUS], notes[note + HELD] = previous, held
@@ -102,26 +112,36 @@ def intern(
         notes[note + EVENTS + index] = (
             work.events[index] if index < events else found[index - events]
         )
-    cache.table_used += row
     cache.notes_used += NOTE + events + count
-    cache.states += 1
     return state
 
 
 @routine
-def row_size(width: int) -> int:
-    """Return a row's length: even, with room to start one item late and for the note's place."""
-    return width + 3 & -2
+def _make_room(cache: Cache, below: bool) -> bool:
+    """Make sure of room for a state below or above the others, by moving the columns apart."""
+    table, stride, origin = cache.table, cache.stride, cache.origin
+    if cache.highest - cache.lowest + 1 >= cache.most_states:
+        return False
+    if (origin + cache.lowest if below else stride - origin - cache.highest - 1) > 0:
+        return True
+    side = origin if below else stride - origin
+    # Strides stay odd multiples of a cache line, which spreads the columns over the cache's sets.
+    more = min(side + 64, -LOWEST_STATE - side, len(table) // COLUMNS - stride) & -64
+    cache.stride, cache.origin = stride + more, origin + more * below
+    for column in range(COLUMNS - 1, -1, -1) if more else range(0, 0, -1):
+        start = column * cache.stride
+        move(table, start + more * below, column * stride, stride)
+        erase(table, start + stride * (not below), more)
+    return more > 0
 
 
 @routine
 def _clear(scanner: Scanner, group: Group) -> None:
     cache = group.cache
-    for index in range(len(cache.buckets)):
-        cache.buckets[index] = 0
-    for index in range(cache.width):
-        cache.table[index] = 0
-    cache.table_used, cache.notes_used, cache.states = row_size(cache.width), NOTE, 1
+    erase(cache.buckets, 0, len(cache.buckets))
+    erase(cache.table, 0, COLUMNS * cache.stride)
+    cache.lowest = cache.highest = cache.pair_stride = cache.start_built = 0
+    cache.notes_used = NOTE
     cache.clears += 1
     group.guess = scanner.trusted_stop = 0
 
@@ -136,9 +156,9 @@ def build(scanner: Scanner, group: Group, state: int, column: int) -> int:
         found[index] = notes[note + EVENTS + notes[note + EVENT_COUNT] + index]
     waiting, packed = notes[note + HELD] >> 24, notes[note + HELD] & 0xFFFFFF
     distance, events = -waiting, 0
-    ending = automaton.classes - 1 - column if column >= automaton.classes else 0
+    ending = min(255 - column, 0)
     if not ending:
-        packed |= automaton.class_byte[column] << 8 * waiting
+        packed |= automaton.class_byte[automaton.byte_class[column]] << 8 * waiting
         waiting += 1
     while waiting or (ending and ending != CUT):
         char, size = ending, 0
@@ -168,7 +188,10 @@ def build(scanner: Scanner, group: Group, state: int, column: int) -> int:
     sort(work.events, events)
     clears = cache.clears
     target = intern(scanner, group, previous, waiting << 24 | packed, count, events)
-    if cache.clears == clears:
-        cache.table[state + column] = target
+    other, more = column, cache.clears == clears
+    while more:
+        cache.table[entry(cache, state, other)] = target
+        other = column if ending else automaton.next_in_class[other]
+        more = other != column
     cache.misses += 1
     return target

@@ -7,7 +7,7 @@ until all of it is scanned. One with too many ends or live nodes is simply scann
 
 from fyke.core.jit import kernel, routine
 from fyke.core.memory import copy, store8, store32
-from fyke.core.records import Bytes, Ints
+from fyke.core.records import Bytes
 from fyke.matching.kernels.ends import put_in_order
 from fyke.matching.kernels.layout import (
     BLOCK,
@@ -15,53 +15,54 @@ from fyke.matching.kernels.layout import (
     END,
     FRESH,
     FROM_ROW,
+    NOTHING,
     PAUSE,
     PAUSE_WIDE,
     SEPARATOR,
+    TILE,
     Group,
     Piece,
     Scanner,
+    Spans,
     Store,
     open_group,
     open_scanner,
+    open_spans,
     open_store,
 )
 from fyke.matching.kernels.passes import scan_block
 from fyke.matching.kernels.utf8 import char_before, pack, pack_look, unfinished, unpack_look
+from fyke.matching.kernels.vectors import copy_short
 
-DONE, BUDGET_SPENT, STORE_FULL, REVIEW = range(4)
+BUDGET_SPENT, STORE_FULL, REVIEW = -1, -2, -3
 
 SMALLEST_BLOCK = 16
 """Enough that a piece of a longer span always holds a whole character."""
+_ANY_SIZE = 1 << 62
 
 # Rough costs in nanoseconds. They stand in for a clock, so that a run is repeatable.
 WALK_COST, MISS_COST, STEP_COST, TRIGGER_COST, CANDIDATE_COST, HIT_COST = 3, 700, 2, 20, 8, 50
 
 
 @kernel
-def scan(
-    address: int,
-    store_address: int,
-    data: Bytes,
-    starts: Ints,
-    sizes: Ints,
-    slots: Ints,
-    budget: int,
-) -> int:
-    """Scan on from the scanner's `span` and `consumed`, and return why it stopped.
+def scan(address: int, store_address: int, spans_address: int, data: Bytes, slot: int) -> int:
+    """Scan on from the scanner's `span` and `consumed`. Return the count of ends, or a status.
 
-    With no `slots`, every span is a whole text. The caller has checked the spans, and made room
-    for `budget` ends and one block's more.
+    The caller has checked the spans, and made room for `budget` ends and one block's more. With no
+    spans, which spares a short call their cost, start on all the data as a chunk for `slot`.
     """
     scanner, store = open_scanner(address), open_store(store_address)
-    scanner.source = data
-    while scanner.span < len(starts):
-        if scanner.end_count >= budget:
+    spans, scanner.source = open_spans(spans_address) if spans_address else scanner.one, data
+    if not spans_address:
+        spans.sizes[0], spans.slots[0] = len(data), slot
+        scanner.span = scanner.consumed = scanner.end_count = scanner.rule_shift = 0
+    while scanner.span < len(spans.starts):
+        if scanner.end_count >= scanner.budget:
             return BUDGET_SPENT
         if scanner.fuel < 0:
             return REVIEW
         span, consumed, first = scanner.span, scanner.consumed, scanner.end_count
-        size = _gather(scanner, store, starts, sizes, slots)
+        size = _gather(scanner, store, spans)
         scanner.left_count, spent = 0, 0
         for index in range(len(scanner.groups)):
             group = open_group(scanner.groups[index])
@@ -82,11 +83,13 @@ def scan(
             scanner.block_limit = min(2 * scanner.block_limit, BLOCK)
         if scanner.unordered:
             put_in_order(scanner, first)
-        _commit(scanner, store)
+        if scanner.row_count:
+            _commit(scanner, store)
+        _sample(scanner)
         scanner.fuel -= spent - scanner.spent + (size >> 1)
         scanner.spent = spent
         scanner.scanned += size
-    return DONE
+    return scanner.end_count
 
 
 @routine
@@ -102,61 +105,76 @@ def cost(group: Group) -> int:
     )
 
 
-@routine
-def _gather(scanner: Scanner, store: Store, starts: Ints, sizes: Ints, slots: Ints) -> int:
-    """Fill the next block with pieces, and return how many bytes of the spans it takes."""
+@routine(forceinline=False)
+def _gather(scanner: Scanner, store: Store, spans: Spans) -> int:
+    """Fill the next block with pieces, and return its size."""
     data, stage, pieces = scanner.source, scanner.stage, scanner.pieces
+    starts, sizes, slots = spans.starts, spans.sizes, spans.slots
     span, consumed, room = scanner.span, scanner.consumed, scanner.block_limit
-    staged = scanner.staging
-    count = taken = used = reached = 0
+    # The lanes can read a long span where it lies, as a block of its own.
+    longest = TILE if scanner.staging else _ANY_SIZE
+    alone = sizes[span] - consumed >= longest
+    staged, most = scanner.staging != 0 and not alone, 1 if alone else len(pieces)
+    count = used = reached = scanner.row_count = 0
     scattered = False
-    while span < len(starts) and count < len(pieces) and room >= SMALLEST_BLOCK:
+    while span < len(starts) and count < most and room >= SMALLEST_BLOCK:
         row = slots[span] + 1 if len(slots) else 0
-        size, closing = sizes[span] - consumed, sizes[span] < 0
-        if (size == 0 and row > 0) or (closing and row == 0):
+        piece, start, size = pieces[count], starts[span] + consumed, sizes[span] - consumed
+        if size >= longest and count:
+            break
+        if row == 0 and consumed == 0 and 0 <= size < room - 4:
+            piece.link, piece.row, piece.ending, piece.previous = FRESH, -1, END, NOTHING
+            take, offset, held, held_count = size, 0, 0, 0
+        elif (size == 0 and row) or (size < 0 and not row):
             span += 1
             continue
-        piece = pieces[count]
-        piece.link, offset, look = FRESH, 0, 0
-        if row or consumed:
-            earlier = store.table[row].piece
-            if earlier < count and pieces[earlier].row == row:
-                piece.link = earlier
-                offset, look = pieces[earlier].next_offset, pieces[earlier].next_look
-            else:
-                piece.link, offset, look = FROM_ROW, store.table[row].offset, store.table[row].look
-        previous, held, held_count, paused = unpack_look(look)
-        if held_count and not staged:
-            if count:
-                break
-            staged = 1
-        take = 0 if closing else min(size, room - 4)
-        at = start = 0 if closing else starts[span] + consumed
-        stop = start + take
-        if scanner.sampled < len(scanner.sample) - 1:
-            _sample(scanner, start, take, row == 0 and take == size)
-        if not closing:
-            scattered |= count > 0 and not reached <= start <= reached + 256
-            reached = stop
+        else:
+            offset, held, held_count = _continue(scanner, store, count, row, row | consumed)
+            if held_count and not staged:
+                if count:
+                    break
+                staged = True
+            take = max(min(size, room - 4), 0)
+            piece.ending = CUT if take < size else PAUSE if size > 0 and row else END
+            piece.row, store.table[row].piece = row, count
+            scanner.row_count += 1
+            if size < 0:
+                start = reached
+        at, stop = start, start + take
         if staged:
             at = used
             store32(stage, at, held)
-            stop = copy(stage, at + held_count, data, start, take)
+            stop = copy_short(stage, at + held_count, data, start, take)
             used = store8(stage, stop, SEPARATOR)
+        else:
+            scattered |= (count > 0) & ((start < reached) | (start > reached + 256))
         piece.span, piece.at, piece.stop, piece.base = span, at, stop, offset - held_count - at
-        piece.previous = previous
-        piece.resumed = (PAUSE_WIDE if held_count else PAUSE) * paused
-        piece.ending = CUT if take < size else END if closing or row == 0 else PAUSE
-        piece.row = -1
-        if row or consumed or take < size:
-            piece.row, store.table[row].piece = row, count
+        if piece.row >= 0:
             _hold_back(piece, stage if staged else data, offset + take, scanner.automaton.utf8)
         span, consumed = (span, consumed + take) if take < size else (span + 1, 0)
-        count, taken, room = count + 1, taken + take, room - take - held_count - 1
+        count, reached, room = count + 1, start + take, room - take - held_count - 1
     scanner.span, scanner.consumed, scanner.piece_count = span, consumed, count
-    scanner.text, scanner.source_stop = stage if staged else data, reached
+    scanner.text, scanner.ahead = stage if staged else data, reached if staged else TILE
     scanner.text_stop = used if staged else 0 if scattered else reached
-    return taken
+    return scanner.block_limit - room
+
+
+@routine
+def _continue(
+    scanner: Scanner, store: Store, index: int, row: int, begun: int
+) -> tuple[int, int, int]:
+    """Link a piece to its stream's past. Return the offset, and the held bytes and their count."""
+    piece, earlier = scanner.pieces[index], store.table[row].piece
+    if not begun:
+        piece.link, offset, look = FRESH, 0, 0
+    elif earlier < index and scanner.pieces[earlier].row == row:
+        piece.link, offset = earlier, scanner.pieces[earlier].next_offset
+        look = scanner.pieces[earlier].next_look
+    else:
+        piece.link, offset, look = FROM_ROW, store.table[row].offset, store.table[row].look
+    piece.previous, held, held_count, paused = unpack_look(look)
+    piece.resumed = (PAUSE_WIDE if held_count else PAUSE) * paused
+    return offset, held, held_count
 
 
 @routine
@@ -177,11 +195,14 @@ def _hold_back(piece: Piece, text: Bytes, offset: int, utf8: int) -> None:
 
 
 @routine
-def _sample(scanner: Scanner, start: int, size: int, whole: bool) -> None:
+def _sample(scanner: Scanner) -> None:
     """Keep some recent text for the planner, with whole texts as lines."""
-    size = min(size, len(scanner.sample) - 1 - scanner.sampled)
-    stop = copy(scanner.sample, scanner.sampled, scanner.source, start, size)
-    scanner.sampled = store8(scanner.sample, stop, 10) - (not whole)
+    sample, index = scanner.sample, 0
+    while index < scanner.piece_count and scanner.sampled < len(sample) - 1:
+        piece, index = scanner.pieces[index], index + 1
+        size = min(piece.stop - piece.at, len(sample) - 1 - scanner.sampled)
+        stop = copy(sample, scanner.sampled, scanner.text, piece.at, size)
+        scanner.sampled = store8(sample, stop, 10) - (piece.ending != END)
 
 
 @routine
@@ -195,9 +216,9 @@ def _commit(scanner: Scanner, store: Store) -> None:
         row, count = store.table[piece.row], 0
         work.ticket = ticket = work.ticket + 1
         for number in range(len(scanner.groups)):
-            left_start = open_group(scanner.groups[number]).left_start
-            at = left_start[index]
-            while at < left_start[index + 1]:
+            bounds = open_group(scanner.groups[number]).left_bounds
+            at = bounds[2 * index]
+            while at < bounds[2 * index + 1]:
                 node, at = scanner.left[at], at + 1
                 if work.marks[node] != ticket:
                     work.marks[node], work.found[count], count = ticket, node, count + 1

@@ -1,6 +1,6 @@
 """All the memory that the kernels work in, and the meaning of the numbers in it."""
 
-from fyke.matching.kernels.blocks import Block, Column8, Column32, Column64, Rows, Text
+from fyke.matching.kernels.blocks import Block, Column8, Column16, Column32, Column64, Rows, Text
 
 # A node's code is `argument << 4 | kind`. Only CHAR takes text; its argument is a label, which is
 # the number of a set of characters. The four kinds of lookaround have a label too.
@@ -17,7 +17,9 @@ END = -1
 PAUSE = -2  # the chunk is over, and anything may come next
 PAUSE_WIDE = -3  # the same, but the next character is known to lie beyond ASCII
 CUT = -4  # the chunk goes on in the next piece, which will report the ends at the cut
-ENDINGS = 4
+COLUMNS = 260
+"""A DFA has a column for each byte, and column `255 - ending` for each ending."""
+LOWEST_STATE = -(1 << 15)
 
 NONE, SOME, ALL = range(3)
 """How much of the characters beyond ASCII a label holds."""
@@ -25,7 +27,7 @@ NONE, SOME, ALL = range(3)
 OUTSIDE, HEAD, TAIL = range(3)
 """Who runs a node for a group: nobody, the DFA or the bit-parallel engine."""
 
-NO_FILTER, NIBBLES, GRAMS = range(3)
+NO_FILTER, PROBES, NIBBLES, GRAMS = range(4)
 
 SEPARATOR = 0xFF
 """Stands between staged pieces. Text rarely holds it, so the lanes start afresh there."""
@@ -70,6 +72,8 @@ class Automaton(Block):
     classes: int
     byte_class: Column8
     class_byte: Column8
+    next_in_class: Column8
+    """Chains the bytes of each class in a ring."""
     context: Column8
     """The lowest character that looks the same to every assertion that follows it."""
     wide_context: int
@@ -93,16 +97,27 @@ class Work(Block):
 class Cache(Block):
     """The states of a lazy DFA. See `dfa`."""
 
-    width: int
-    table: Column32
-    table_used: int
+    table: Column16
+    stride: int
+    origin: int
+    """State 0's place in each column."""
+    lowest: int
+    highest: int
+    most_states: int
+    note_of: Column32
+    """The place of each state's note, from LOWEST_STATE on."""
     notes: Column32
     notes_used: int
     notes_limit: int
     buckets: Column32
-    states: int
     misses: int
     clears: int
+    start_built: int
+    pair_class: Column8
+    pair_table: Column64
+    pair_stride: int
+    """If not 0, the lanes take two bytes at a step: each entry holds the state after either."""
+    pair_origin: int
 
 
 class Word(Block):
@@ -164,7 +179,8 @@ class Filter(Block):
     """A search for the literals that a group's matches must hold. See `search`."""
 
     kind: int
-    nibbles: Column8
+    probes: Column8
+    """For one literal, two places in it and their bytes. For a few, tables of nibbles."""
     gram_mask: int
     stride: int
     seen: Column8
@@ -191,8 +207,8 @@ class Group(Block):
     lanes: int
     guess: int
     walked: int
-    left_start: Column32
-    """Where the nodes that each piece left live begin in the scanner's `left`."""
+    left_bounds: Column32
+    """For each piece with a row, where the nodes that it left live start and stop in `left`."""
 
 
 class Row(Block):
@@ -238,6 +254,14 @@ class Piece(Block):
 FROM_ROW, FRESH = -1, -2
 
 
+class Spans(Block):
+    """What to scan. With no `slots`, every span is a whole text."""
+
+    starts: Column64
+    sizes: Column64
+    slots: Column64
+
+
 class Scanner(Block):
     """One thread's engines, the block of text at hand and the ends found so far."""
 
@@ -245,24 +269,31 @@ class Scanner(Block):
     work: Work
     groups: Column64
     staging: int
-    """Whether some group runs lanes, which need a block's pieces side by side."""
+    """Whether some group runs lanes, which need short pieces side by side."""
     unordered: int
     """Whether ends can be found out of order, or twice."""
 
+    one: Spans
+    """The spans of a call that has a single chunk."""
     span: int
     consumed: int
     block_limit: int
     pieces: Rows[Piece]
     piece_count: int
+    row_count: int
+    """How many of the pieces have a row."""
     source: Text
-    source_stop: int
-    """Where the next block will probably be read from."""
+    ahead: int
+    """Added to a text position, the place in the source that is worth fetching early."""
     stage: Text
     text: Text
     text_stop: int
     """Where the block's text stops, or 0 if its pieces lie scattered."""
 
     trace: Column32
+    flagged: Column32
+    """The places in the trace of the states that are not positive, then one beyond any tile."""
+    next_flagged: int
     trace_start: int
     tile_stop: int
     trusted_stop: int
@@ -270,6 +301,7 @@ class Scanner(Block):
     ends: Column64
     """Two words for each end: `rule << rule_shift | span`, then the offset."""
     end_count: int
+    budget: int
     rule_shift: int
     spare: Column64
     """Room to sort a block's ends, which also bounds how many it may have."""
@@ -296,4 +328,5 @@ class Names(Block):
 
 
 open_automaton, open_work, open_group = Automaton.opener(), Work.opener(), Group.opener()
+open_spans = Spans.opener()
 open_scanner, open_store, open_names = Scanner.opener(), Store.opener(), Names.opener()

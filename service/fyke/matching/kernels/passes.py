@@ -13,13 +13,14 @@ from fyke.matching.kernels.dfa import (
     note_of,
 )
 from fyke.matching.kernels.ends import drop_muted, emit, mute
-from fyke.matching.kernels.lanes import take, walk
+from fyke.matching.kernels.lanes import build_start, take, walk
 from fyke.matching.kernels.layout import (
     CHAR,
     CUT,
     END,
     FRESH,
     HEAD,
+    SHORT_STRIDE,
     TAIL,
     Group,
     Piece,
@@ -33,15 +34,18 @@ _NEVER = 1 << 62
 _BETWEEN_LOOKS = 16  # bytes to run after a hit before looking whether the automaton is idle again
 
 
-@routine
+@routine(forceinline=False)
 def scan_block(scanner: Scanner, store: Store, group: Group) -> None:
     """Find the group's ends in the gathered pieces, and add what they leave live to `left`."""
-    bits, search = group.bits, group.filter
+    bits, search, pieces = group.bits, group.filter, scanner.pieces
     scanner.tile_stop, scanner.trusted_stop = 0 if group.lanes else _NEVER, 0
     search.searched_from = _NEVER
-    group.left_start[0] = scanner.left_count
+    if group.lanes and scanner.text_stop > SHORT_STRIDE and not group.cache.start_built:
+        build_start(scanner, group)
     for index in range(scanner.piece_count):
-        piece, first = scanner.pieces[index], scanner.end_count
+        piece, first = pieces[index], scanner.end_count
+        if (piece.row < 0) & (search.searched_from <= piece.at) & (piece.stop <= search.found):
+            continue  # a whole text, which the last search passed over
         state = ticket = 0
         if bits.active_count | bits.rooted:
             restart(bits, piece.at)
@@ -51,26 +55,32 @@ def scan_block(scanner: Scanner, store: Store, group: Group) -> None:
                 state = _finish(scanner, group, piece, state, piece.resumed, piece.at)
                 if scanner.end_count > first:
                     ticket = mute(scanner, first)
-        if search.kind:
-            state = _skim(scanner, group, piece, state)
-        elif not bits.rooted:
-            state = walk(scanner, group, piece, state, piece.at, piece.stop)
+        at = piece.at
+        while at < piece.stop:
+            goal = piece.stop
+            if search.kind:
+                state, at, goal = _skip(scanner, group, piece, state, at)
+            if not bits.rooted:
+                state = walk(scanner, group, piece, state, at, goal)
+            at = goal
         state = _finish(scanner, group, piece, state, piece.ending, piece.stop)
         if ticket:
             drop_muted(scanner, first, piece.base + piece.at, ticket)
-        if piece.ending != END:
-            _leave(scanner, group, state)
-        if scanner.left_count > len(scanner.left):
-            return
-        group.left_start[index + 1] = scanner.left_count
+        if piece.row >= 0:
+            group.left_bounds[2 * index] = scanner.left_count
+            if piece.ending != END:
+                _leave(scanner, group, state)
+            if scanner.left_count > len(scanner.left):
+                return
+            group.left_bounds[2 * index + 1] = scanner.left_count
 
 
 @routine
 def _resume(scanner: Scanner, store: Store, group: Group, piece: Piece) -> int:
     """Hand the nodes that were live before a piece to the engines, and return the DFA's state."""
     if piece.link >= 0:
-        nodes, start = scanner.left, group.left_start[piece.link]
-        stop = group.left_start[piece.link + 1]
+        nodes, start = scanner.left, group.left_bounds[2 * piece.link]
+        stop = group.left_bounds[2 * piece.link + 1]
     else:
         nodes, start = store.nodes, store.table[piece.row].start
         stop = start + store.table[piece.row].count
@@ -88,7 +98,7 @@ def _resume(scanner: Scanner, store: Store, group: Group, piece: Piece) -> int:
 def _finish(scanner: Scanner, group: Group, piece: Piece, state: int, ending: int, at: int) -> int:
     """Report the ends that an ending at `at` decides."""
     if not group.bits.rooted:
-        state = take(scanner, group, piece, state, scanner.automaton.classes - 1 - ending, at)
+        state = take(scanner, group, piece, state, 255 - ending, at)
     if group.bits.active_count:
         _finish_tails(scanner, group, piece, ending, at)
     return state
@@ -118,35 +128,31 @@ def _leave(scanner: Scanner, group: Group, state: int) -> None:
         index += 1
 
 
-@routine
-def _skim(scanner: Scanner, group: Group, piece: Piece, state: int) -> int:
-    """Run the engines only from just before each hit until they are idle again.
+@routine(forceinline=False)
+def _skip(
+    scanner: Scanner, group: Group, piece: Piece, state: int, at: int
+) -> tuple[int, int, int]:
+    """If the engines are idle, jump to just before the next hit.
 
-    The piece's end counts as a hit unless the text ends there, since a literal may straddle it.
+    Return the state, and from where to where to run before looking again. A piece's end counts as
+    a hit unless the text ends there, since a literal may straddle it.
     """
-    automaton, search, notes = scanner.automaton, group.filter, group.cache.notes
-    at, stop = piece.at, piece.stop
-    while at < stop:
-        note, goal = note_of(group, state), at
-        busy = notes[note + NODE_COUNT] | notes[note + HELD] != 0
-        if not (busy or (group.bits.active_count and catch_up(scanner, group, piece, at))):
-            goal = min(next_hit(scanner, search, at, stop), stop)
-            if goal == stop and piece.ending == END:
-                start = stop
-            else:
-                start = earliest_start(scanner, search, at, goal, stop)
-                search.hits += 1
-            if start > at:
-                at = start
-                restart(group.bits, at)
-                if start == stop and piece.ending == END:
-                    break
-                previous = context_of(automaton, previous_char(scanner, piece, at))
-                state = intern(scanner, group, previous, 0, 0, 0)
-        goal = min(goal + _BETWEEN_LOOKS, stop)
-        while goal < stop and load8(scanner.text, goal) & 0xC0 == 0x80:
-            goal += 1
-        if not group.bits.rooted:
-            state = walk(scanner, group, piece, state, at, goal)
-        at = goal
-    return state
+    search, notes, stop, goal = group.filter, group.cache.notes, piece.stop, at
+    note = note_of(group, state)
+    busy = notes[note + NODE_COUNT] | notes[note + HELD] != 0
+    if not (busy or (group.bits.active_count and catch_up(scanner, group, piece, at))):
+        goal = min(next_hit(scanner, search, at, stop), stop)
+        if goal == stop and piece.ending == END:
+            restart(group.bits, stop)
+            return state, stop, stop
+        start = earliest_start(scanner, search, at, goal, stop)
+        search.hits += 1
+        if start > at:
+            at = start
+            restart(group.bits, at)
+            previous = context_of(scanner.automaton, previous_char(scanner, piece, at))
+            state = intern(scanner, group, previous, 0, 0, 0)
+    goal = min(goal + _BETWEEN_LOOKS, stop)
+    while goal < stop and load8(scanner.text, goal) & 0xC0 == 0x80:
+        goal += 1
+    return state, at, goal

@@ -1,24 +1,25 @@
 """The search for required literals, which lets an idle automaton jump to near the next one.
 
 A hit is any position inside a literal, and a false one only costs time. Bit 5 of every byte is
-ignored, which folds ASCII case. A few literals are found by the nibbles of three bytes, at 32
-positions at once (as in Hyperscan's Teddy), and confirmed by a hash of up to eight. Thousands are
-found by that hash alone, taken only as often as it must be to fall inside the shortest of them.
+ignored, which folds ASCII case. One literal is found by two of its bytes, at 64 positions at once,
+and a few by the nibbles of three (as in Hyperscan's Teddy); a hash of up to eight bytes confirms
+them. Thousands are found by that hash alone, taken only as often as it must be to fall inside the
+shortest of them.
 """
 
 from fyke.core.jit import routine
 from fyke.core.memory import load8, load64, trailing_zeros
 from fyke.core.records import Bytes
-from fyke.matching.kernels.layout import NIBBLES, Filter, Scanner
-from fyke.matching.kernels.vectors import match_nibbles, prefetch
+from fyke.matching.kernels.layout import GRAMS, PROBES, Filter, Scanner
+from fyke.matching.kernels.vectors import beyond_ascii, match_byte, match_nibbles, prefetch
 
 FOLD = 0x2020202020202020
 GRAM_FACTOR = 0x4B33A62ED433D4A3
 GRAM_SHIFT = 44
 """A gram's place in `seen` is `gram * GRAM_FACTOR >> GRAM_SHIFT`, within the table's length."""
 
-_MARGIN = 40  # this near to the buffer's end nothing is loaded, and every position is a hit
-_AHEAD = 2048
+_MARGIN = 128  # this near to the buffer's end nothing is loaded, and every position is a hit
+_AHEAD = 4096
 
 
 @routine
@@ -28,18 +29,26 @@ def _seen(search: Filter, word: int) -> int:
 
 
 @routine
-def _by_nibbles(search: Filter, text: Bytes, at: int, stop: int) -> int:
-    nibbles, wide_mask = search.nibbles, search.wide_mask
+def _by_vectors(search: Filter, text: Bytes, at: int, stop: int) -> int:
+    probes, one, wide = search.probes, search.kind == PROBES, search.wide_mask != 0
+    first, first_byte, second, second_byte = probes[0], probes[1], probes[2], probes[3]
     while at < stop:
         prefetch(text, at + _AHEAD)
-        flags = match_nibbles(text, at, nibbles, wide_mask)
+        if one:
+            flags = match_byte(text, at + first, first_byte) & match_byte(
+                text, at + second, second_byte
+            )
+        else:
+            flags = match_nibbles(text, at, probes) | match_nibbles(text, at + 32, probes) << 32
+        if wide:
+            flags |= beyond_ascii(text, at)
         while flags:
             candidate = at + trailing_zeros(flags)
             search.candidates += 1
             if _seen(search, load64(text, candidate)):
                 return candidate
             flags &= flags - 1
-        at += 32
+        at += 64
     return at
 
 
@@ -71,10 +80,10 @@ def next_hit(scanner: Scanner, search: Filter, at: int, stop: int) -> int:
         return search.found
     text = scanner.text
     limit = min(max(stop, scanner.text_stop), len(text) - _MARGIN)
-    if search.kind == NIBBLES:
-        found = _by_nibbles(search, text, at, limit)
-    else:
+    if search.kind == GRAMS:
         found = _by_grams(search, text, at, limit)
+    else:
+        found = _by_vectors(search, text, at, limit)
     search.searched_from, search.found, search.sure = at, found, found < limit
     return found
 

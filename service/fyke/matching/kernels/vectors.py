@@ -7,10 +7,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fyke.core.memory import address
+from fyke.core.jit import routine
+from fyke.core.memory import address, copy
+from fyke.core.records import Bytes
 from fyke.matching.kernels.blocks import I8, I32, I64, place
 
-PROBES = 3
+NIBBLE_BYTES = 3
 """How many bytes in a row `match_nibbles` tests."""
 
 _BYTES = ir.VectorType(I8, 32)
@@ -25,19 +27,68 @@ def _each(kind: Any, value: int) -> Any:
 
 
 def _bits(builder: Any, flags: Any) -> Any:
-    return builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), I64)
+    # If LLVM sees where the word came from, it carries the bits about one by one.
+    return _hide(builder, builder.zext(builder.bitcast(flags, ir.IntType(flags.type.count)), I64))
+
+
+def _hide(builder: Any, word: Any) -> Any:
+    return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [word], side_effect=False)
 
 
 @intrinsic
-def even_items(_: Any, column: Any, index: Any) -> Any:
-    """Return a bit for each of 64 items of a column of int32, set if the item is even."""
+def opaque(_: Any, word: Any) -> Any:
+    """Return a word, of which LLVM then knows nothing. It costs no instruction."""
+    return types.int64(types.int64), lambda _, builder, __, args: _hide(builder, args[0])
+
+
+@intrinsic
+def not_positive(_: Any, column: Any, index: Any) -> Any:
+    """Return a bit for each of 64 items of a column of int32, set unless it is positive."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind = ir.VectorType(I32, 64)
         items = _load(builder, place(context, builder, column, *args, 64), kind)
-        return builder.not_(_bits(builder, builder.trunc(items, ir.VectorType(ir.IntType(1), 64))))
+        return _bits(builder, builder.icmp_signed("<", items, _each(kind, 1)))
 
     return types.int64(column, types.int64), generate
+
+
+@intrinsic
+def store_pair(_: Any, column: Any, index: Any, pair: Any) -> Any:
+    """Store a word as two items of a column of int32, and return the second."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pointer = place(context, builder, column, args[0], args[1], 2)
+        builder.store(args[2], builder.bitcast(pointer, I64.as_pointer()), align=4)
+        return builder.ashr(args[2], I64(32))
+
+    return types.int64(column, types.int64, types.int64), generate
+
+
+@intrinsic
+def match_byte(_: Any, text: Any, at: Any, byte: Any) -> Any:
+    """Return a bit for each of 64 bytes, set if with its bit 5 set it is `byte`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = ir.VectorType(I8, 64)
+        data = _load(builder, address(context, builder, text, args[0], args[1], I64(64)), kind)
+        wanted = builder.insert_element(kind(None), builder.trunc(args[2], I8), I32(0))
+        wanted = builder.shuffle_vector(wanted, wanted, _each(ir.VectorType(I32, 64), 0))
+        return _bits(builder, builder.icmp_signed("==", builder.or_(data, _each(kind, 32)), wanted))
+
+    return types.int64(text, types.int64, types.int64), generate
+
+
+@intrinsic
+def beyond_ascii(_: Any, text: Any, at: Any) -> Any:
+    """Return the top bits of 64 bytes."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = ir.VectorType(I8, 64)
+        data = _load(builder, address(context, builder, text, *args, I64(64)), kind)
+        return _bits(builder, builder.icmp_signed("<", data, _each(kind, 0)))
+
+    return types.int64(text, types.int64), generate
 
 
 def _look_up(context: Any, builder: Any, table: Any, indices: Any) -> Any:
@@ -54,29 +105,26 @@ def _look_up(context: Any, builder: Any, table: Any, indices: Any) -> Any:
 
 
 @intrinsic
-def match_nibbles(_: Any, text: Any, at: Any, tables: Any, wide_mask: Any) -> Any:
+def match_nibbles(_: Any, text: Any, at: Any, tables: Any) -> Any:
     """Return a bit for each of 32 positions, set if the bytes from there fit one of 8 buckets.
 
     Each probe has a table for the low nibble and one for the high, with a bit for each bucket
-    that allows it. A position beyond ASCII is set too, unless `wide_mask` is 0.
+    that allows it.
     """
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        start = address(context, builder, text, args[0], args[1], I64(31 + PROBES))
-        table = place(context, builder, tables, args[2], I64(0), 64 * PROBES)
+        start = address(context, builder, text, args[0], args[1], I64(31 + NIBBLE_BYTES))
+        table = place(context, builder, tables, args[2], I64(0), 64 * NIBBLE_BYTES)
         fits = _each(_BYTES, 0xFF)
-        for probe in range(PROBES):
+        for probe in range(NIBBLE_BYTES):
             data = _load(builder, builder.gep(start, [I64(probe)]), _BYTES)
             nibbles = builder.and_(data, _each(_BYTES, 15)), builder.lshr(data, _each(_BYTES, 4))
             for half, indices in enumerate(nibbles):
                 entries = _load(builder, builder.gep(table, [I64(64 * probe + 32 * half)]), _BYTES)
                 fits = builder.and_(fits, _look_up(context, builder, entries, indices))
-        zero = _each(_BYTES, 0)
-        wide = _bits(builder, builder.icmp_signed("<", _load(builder, start, _BYTES), zero))
-        wide = builder.and_(wide, builder.ashr(args[3], I64(63)))
-        return builder.or_(_bits(builder, builder.icmp_unsigned("!=", fits, zero)), wide)
+        return _bits(builder, builder.icmp_unsigned("!=", fits, _each(_BYTES, 0)))
 
-    return types.int64(text, types.int64, tables, types.int64), generate
+    return types.int64(text, types.int64, tables), generate
 
 
 @intrinsic
@@ -91,3 +139,31 @@ def prefetch(_: Any, text: Any, at: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(text, types.int64), generate
+
+
+@intrinsic
+def window(_: Any, text: Any, at: Any, size: Any) -> Any:
+    """Return `text[at : at + size]`, which must lie within the text, without a slice's checks."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        array = context.make_array(text)(context, builder, args[0])
+        array.data, array.nitems = address(context, builder, text, *args), args[2]
+        array.shape = cgutils.pack_array(builder, [args[2]])
+        return array._getvalue()
+
+    return text(text, types.int64, types.int64), generate
+
+
+@intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    """Count a word's set bits."""
+    return types.int64(types.int64), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@routine
+def copy_short(target: Bytes, to: int, source: Bytes, start: int, size: int) -> int:
+    """Like `copy`, but may write up to 256 bytes, so that a line's length decides no branch."""
+    if size <= 256 and start + 256 <= len(source):
+        copy(target, to, source, start, 256)
+        return to + size
+    return copy(target, to, source, start, size)
