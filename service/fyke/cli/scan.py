@@ -1,5 +1,6 @@
 """`fyke scan`: the service's rules on files and pipes, with grep's output and exit codes."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,11 @@ def command(**options: Any) -> None:
     Prints the matching lines, with secrets masked. Exits with 0 if anything matched, 1 if nothing
     did, and 2 on an error.
     """
+    # Start-up makes many objects and no garbage. Searching them, now and at exit, takes longer
+    # than scanning a small file.
+    gc.disable()
     from fyke.cli._scan import Options, run
 
+    gc.freeze()
+    gc.enable()
     raise SystemExit(run(Options(**options)))
