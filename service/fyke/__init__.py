@@ -9,7 +9,7 @@ from typing import Any
 _PUBLIC = {
     "fyke.core.errors": ["FykeError"],
     "fyke.matching": ["Matcher", "PatternError"],
-    "fyke.findings": ["Finder", "Rule"],
+    "fyke.findings": ["Finder", "Rule", "RuleError"],
     "fyke.rules": ["load_rules"],
     "fyke.learning": [
         "MBIEEB",

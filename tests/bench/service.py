@@ -27,7 +27,7 @@ from confluent_kafka import KafkaException, TopicPartition
 from fyke.local.broker import Cluster
 from tests.bench import backlog, corpus, peers
 from tests.bench.harness import Bench
-from tests.service.driver import Service, Worker
+from tests.service.driver import Service
 
 STREAMS = "Kafka Streams"
 MODEL = {"algorithm": "q-learning", "actions": 6}
@@ -70,7 +70,7 @@ class Contender(Service):
         self.sink = self.output if self.scans else self.published
         self.create(self.sink, partitions=load.partitions)
 
-    def launch(self, peer=None, threads=1):
+    def begin(self, peer=None, threads=1):
         if peer is None:
             if self.scans:
                 inputs = [{"topic": self.input, "framing": self.load.job}]
@@ -81,9 +81,7 @@ class Contender(Service):
         rules = self.folder / "rules.tsv"
         rules.write_text("".join(f"{name}\t{pattern}\n" for name, pattern in self.rules.items()))
         arguments = [self.load.job, self.bootstrap, self.group, self.input, self.sink, str(threads)]
-        with contextlib.chdir(self.folder):
-            self.workers.append(Worker([*peer, *arguments, str(rules)], self.folder / "log", {}))
-        return self.workers[-1]
+        return self.launch([*peer, *arguments, rules], cwd=self.folder)
 
     def offsets(self):
         committed = self.committed()
@@ -168,13 +166,13 @@ class Arena:
         total = self.fill(load, topic)
         scale, unit = (8192e-6, "MB/s") if load.job == "chunks" else (1e-6, "million/s")
         with self.contender(load, topic) as ours:
-            worker = ours.launch()
+            worker = ours.begin()
             rate = ours.drain(total) * scale
             expected, memory = ours.result(total), worker.memory("VmHWM") / 1e6
         best = (None, None)
         for threads in (1, 2) if self.streams else ():
             with self.contender(load, topic) as theirs:
-                peer = theirs.launch(self.streams, threads)
+                peer = theirs.begin(self.streams, threads)
                 outcome = theirs.drain(total) * scale, peer.memory("VmHWM") / 1e6
                 best = max(best, outcome) if best[0] else outcome
                 found = theirs.result(total)
@@ -187,7 +185,7 @@ class Arena:
             self.bench.row(name, "Kafka", memory, "MB", STREAMS, best[1], lower_is_better=True)
         if key == "lines" and self.streams and not self.bench.args.quick:
             with self.contender(load, topic) as theirs:
-                theirs.launch(peers.quix_streams())
+                theirs.begin(peers.quix_streams())
                 slow, limits = theirs.drain(total, seconds=12) * scale, theirs.offsets()
             assert theirs.result(total, limits) == ours.result(total, limits), "Quix differs"
             self.bench.row(load.name, "Kafka", rate, unit, "Quix Streams", slow)
@@ -202,7 +200,7 @@ class Arena:
         topic, lines = self.admin.topic(f"live-{time.time_ns()}"), self.text[: 1 << 22].splitlines()
         self.admin.create(topic, partitions=load.partitions)
         with self.contender(load, topic) as contender:
-            worker = contender.launch(peer, threads)
+            worker = contender.begin(peer, threads)
             contender.produce(topic, [(None, line) for line in lines * 10])
             contender.until(lambda: sum(contender.offsets()) == 10 * len(lines))
             consumer, seen = contender.consumer(**{"fetch.wait.max.ms": 100}), []

@@ -41,3 +41,6 @@ def main() -> None:
         lines = str(error).split("\n")
         print("fyke: " + "\n".join(map(harmless, lines)), file=sys.stderr)
         sys.exit(2)
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)  # Python's own 1 would read as "no match"

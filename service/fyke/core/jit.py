@@ -15,10 +15,11 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numba
-from numba.core import caching
+from numba.core import caching, codegen, compiler
 from numba.core.runtime import rtsys
 
 from fyke.core.paths import cache_dir
@@ -45,7 +46,8 @@ def routine(function: Callable[..., Any] | None = None, /, **options: Any) -> An
     """Compile a function that only kernels call. LLVM inlines it unless `forceinline=False`."""
     if function is None:
         return functools.partial(routine, **options)
-    dispatcher = _compile(function, no_cpython_wrapper=True, **({"forceinline": True} | options))
+    options = {"forceinline": True, "pipeline_class": _RoutineCompiler} | options
+    dispatcher = _compile(function, no_cpython_wrapper=True, **options)
     dispatcher.__class__ = _Routine
     return dispatcher
 
@@ -65,9 +67,35 @@ class _Routine(numba.core.registry.CPUDispatcher):
         return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
 
 
+class _RoutineCompiler(compiler.Compiler):
+    """Stops at LLVM's IR. Each kernel optimises and builds its callees again in any case."""
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _Unbuilt(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+class _Unbuilt(codegen.JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        # Once it is final, Numba only asks in order to store an address in the machine code.
+        return SimpleNamespace(set_env=lambda *_: None) if self._finalized else self._codegen
+
+
+@functools.cache
 def _source_file(root: Path, module: str) -> Path | None:
-    path = root.joinpath(*module.split("."))
-    return next((p for p in (path.with_suffix(".py"), path / "__init__.py") if p.is_file()), None)
+    path = os.path.join(root, *module.split("."))
+    return next((Path(p) for p in (f"{path}.py", f"{path}/__init__.py") if os.path.isfile(p)), None)
 
 
 @functools.cache
@@ -77,9 +105,12 @@ def _read(path: Path, root: Path) -> tuple[bytes, list[Path]]:
     files = []
     for package, names, module in _IMPORT.findall(text):
         base = (package or module).decode()
-        for name in re.findall(r"(?<!as )\b(?!as\b)\w+", names.decode()) or [""]:
-            submodule = _source_file(root, f"{base}.{name}") if name else None
-            files.append(submodule or _source_file(root, base))
+        file = _source_file(root, base)
+        if names and (file is None or file.name == "__init__.py"):
+            members = re.findall(r"(?<!as )\b(?!as\b)\w+", names.decode())
+            files += [_source_file(root, f"{base}.{member}") or file for member in members]
+        else:
+            files.append(file)
     return hashlib.sha256(text).digest(), [file for file in files if file]
 
 

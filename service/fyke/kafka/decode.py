@@ -97,7 +97,10 @@ def _index(data: Bytes, position: int, aborted: Iterable[tuple[int, int]]) -> In
     view, covered = data.data, form.HEADER_BYTES - form.ATTRIBUTES
     columns = (table[:, c].tolist() for c in (form.START, form.END, form.CHECKSUM))
     for row, (start, end, checksum) in enumerate(zip(*columns, strict=True)):
-        if crc32c(view[start - covered : end]) != checksum:
+        if crc32c(view[start - covered : end]) == checksum:
+            continue
+        # librdkafka's in-memory cluster, which the demo can run on, gives its markers no checksum.
+        if checksum or not table[row, form.FLAGS] & form.CONTROL:
             raise _corrupt(table[row, form.BASE_OFFSET], "its checksum is wrong")
     return table[table[:, form.NEXT_OFFSET] > position]
 
