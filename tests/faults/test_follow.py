@@ -9,7 +9,6 @@ from fyke.shipping.follow import decode_stored
 from tests.faults import tripwire as wire
 from tests.faults.tripwire import Trap
 from tests.shipping.rotating import RotatingLog
-from tests.support import ROOT
 
 
 @pytest.fixture
@@ -20,9 +19,9 @@ def log(tmp_path):
 
 def follow(service, form, *paths):
     options = ["--as", form, "--follow", "--rotate-wait", 0, "--prefix", "web:"]
-    command = [*wire.COMMAND, "send", "-b", service.bootstrap, service.chunks, *options, *paths]
-    env = {"TRIPWIRE": str(service.folder / "trap"), "FYKE_KAFKA__GROUP": service.group}
-    return service.launch(command, env, cwd=ROOT)
+    command = ["send", "-b", service.bootstrap, service.chunks, *options, *paths]
+    env = {"FYKE_KAFKA__GROUP": service.group}
+    return service.fork(*command, env=env, prepare=wire.lay(service.folder / "trap"))
 
 
 def sent(service, path):

@@ -1,19 +1,15 @@
-"""Runs a fyke command with a trap around its requests to Kafka: `python -m tests.faults.tripwire`.
+"""A trap around a fyke command's requests to Kafka, laid by `lay` before the command starts.
 
-The test arms the trap by writing a `Trap` to the file named in TRIPWIRE. When the chosen request
-comes, the process removes that file and strikes itself, so a fault lands on an exact step of a
-commit or a restore. SABOTAGE takes one safeguard out, to show that the harness would notice.
+The test arms it by writing a `Trap` to a file. When the chosen request comes, the process removes
+that file and strikes itself, so a fault lands on an exact step of a commit or a restore.
 """
 
 import asyncio
+import functools
 import json
 import os
 import signal
-import sys
-from pathlib import Path
 from typing import NamedTuple
-
-COMMAND = [sys.executable, "-m", "tests.faults.tripwire"]
 
 # Requests, by their number in Kafka's protocol.
 PRODUCE, FETCH, LIST_OFFSETS, OFFSET_COMMIT, SYNC_GROUP = 0, 1, 2, 8, 14
@@ -30,6 +26,8 @@ class Trap(NamedTuple):
     """Strike after the broker has answered, instead of before sending."""
     skip: int = 0
     """How many such requests to let by first."""
+    joined: bool = False
+    """Only requests count that come after the worker has asked to join its group."""
 
     def arm(self, path):
         draft = path.with_suffix(".draft")
@@ -54,15 +52,16 @@ def _lay_trap(path):
     from fyke.kafka.errors import NoAnswer
 
     send = Cluster.send
-    passed = 0
+    passed, joined = 0, False
 
     async def spring(request, answered):
-        nonlocal passed
+        nonlocal passed, joined
+        joined |= request.API_KEY == SYNC_GROUP
         try:
             trap = Trap(*json.loads(path.read_text()))
         except FileNotFoundError:
             return
-        if (trap.request, trap.answered) != (request.API_KEY, answered):
+        if (trap.request, trap.answered) != (request.API_KEY, answered) or trap.joined > joined:
             return
         if trap.topic and not _names(vars(request), trap.topic):
             return
@@ -105,10 +104,12 @@ def _remove_state_write():
     Work._store = lambda *_: None
 
 
-if __name__ == "__main__":
-    from fyke.cli.main import main
+def lay(path, sabotage=None):
+    """Return a `prepare` for `Service.fork`. `sabotage` takes out "fencing" or "state"."""
+    return functools.partial(_prepare, path, sabotage)
 
-    _lay_trap(Path(os.environ["TRIPWIRE"]))
-    if sabotage := os.environ.get("SABOTAGE"):
+
+def _prepare(path, sabotage):
+    _lay_trap(path)
+    if sabotage:
         {"fencing": _remove_fencing, "state": _remove_state_write}[sabotage]()
-    main()

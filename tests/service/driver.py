@@ -24,7 +24,6 @@ from pathlib import Path
 import msgpack
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -34,6 +33,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from fyke.local.tether import Tethered
+from tests.service.forked import Forked
 from tests.support import FYKE, run_fyke
 
 DEADLINE = 180
@@ -66,15 +66,17 @@ def headers(message):
 
 
 class Worker:
-    """One `fyke serve` process, with its output in a file."""
+    """One process, with its output in a file. See `Service.fork` for `forked` and `prepare`."""
 
-    def __init__(self, command, log_path, env, **options):
+    def __init__(self, command, log_path, env, forked=False, **options):
         self._log_path = log_path
         self.expected_to_run = True
         with open(log_path, "wb") as log:
-            self.process = Tethered(
-                command, stdout=log, stderr=log, env=os.environ | env, **options
-            )
+            if forked:
+                self.process = Forked(command, log_path, env, **options)
+            else:
+                env = os.environ | env
+                self.process = Tethered(command, stdout=log, stderr=log, env=env, **options)
 
     @property
     def log(self):
@@ -192,9 +194,13 @@ class Service:
         """Start a worker, without waiting for it."""
         return self.launch([*command, "serve", self.config], env, **options)
 
+    def fork(self, *arguments, env=None, prepare=None):
+        """Start a worker, or another fyke command, at little cost. See `Forked`."""
+        return self.launch(arguments or ["serve", self.config], env, forked=True, prepare=prepare)
+
     def run_worker(self):
         """Have a worker take all the input and leave, and return it."""
-        worker = self.start()
+        worker = self.fork()
         self.settle()
         worker.stop()
         return worker

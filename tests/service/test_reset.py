@@ -29,7 +29,7 @@ def test_a_forgotten_model_starts_again_and_the_others_stay(service):
     service.configure(models={"m*": Q}, partitions=2)
     names = [b"m", b"m2", b"m3"]
     service.produce(service.transitions, [(name, transition("old", 1, 5, 0)) for name in names])
-    worker = service.start()
+    worker = service.fork()
     before = [service.policy(name.decode(), 1) for name in names]
     worker.stop()
 
@@ -37,7 +37,7 @@ def test_a_forgotten_model_starts_again_and_the_others_stay(service):
     assert sorted(service.policies()) == ["m2", "m3"]
     service.configure(models={"m": Q | {"actions": 3}, "m*": Q})
     service.produce(service.transitions, [(name, transition("new", 0, 1, 0)) for name in names])
-    service.start()
+    service.fork()
     policy = service.policy("m", 1)
     assert "old" not in table(policy) and table(policy)["new"][2] == [1, 0, 0]
     assert policy["version"] > before[0]["version"]
@@ -52,7 +52,7 @@ def test_it_refuses_running_workers_and_unknown_names(service):
 
     service.configure({"r": "abc"}, {"m": Q}, kafka=QUICK)
     service.produce(service.chunks, [(b"s", b"abc")])
-    worker = service.start()
+    worker = service.fork()
     service.settle()
     move = ["--input", service.chunks, "--to", "start"]
     assert "stop the workers first" in refusal(*move)
