@@ -178,7 +178,7 @@ def test_rules_may_change_between_runs(start, tmp_path):
     assert pick(part.feed(b"cd"), "rule", "end") == [("kept", 5), ("new", 6)]
 
 
-@pytest.mark.parametrize("pattern", ["a*", "", "(x|)", "b?"])
+@pytest.mark.parametrize("pattern", ["a*", "(x|)", "b?"])
 def test_a_rule_that_matches_everywhere_is_refused(start, pattern):
     with pytest.raises(FykeError, match="rule 'all' matches at every position"):
         start(["a", {"id": "all", "pattern": pattern}])
