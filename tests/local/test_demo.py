@@ -1,14 +1,18 @@
 import os
 import random
 import re
-from types import SimpleNamespace
+from contextlib import closing
+
+from confluent_kafka import Consumer, TopicPartition
 
 from fyke.local.demo.matches import Matches
 from fyke.local.demo.remedies import Remedies
 from fyke.local.demo.scene import SETTINGS_FILE, Stage
+from fyke.local.memory import memory_cluster
 from fyke.local.ports import is_free
+from fyke.local.tether import Tethered
 from fyke.settings import load
-from tests.support import run_fyke
+from tests.support import FYKE, run_fyke
 
 
 def run_demo(**variables):
@@ -30,9 +34,24 @@ def test_without_java_the_demo_runs_in_memory_and_says_so(tmp_path):
     assert "needs Java 17" in output and "in-memory" in output
 
 
+def test_traffic_alone_flows_until_it_is_stopped():
+    waiting = {"fyke.chunks", "service-log", "fyke.transitions"}
+    with (
+        memory_cluster() as bootstrap,
+        closing(Consumer({"bootstrap.servers": bootstrap, "group.id": "test"})) as consumer,
+    ):
+        for topic in [*waiting, "fyke.policies"]:
+            consumer.list_topics(topic, 60)
+        consumer.assign([TopicPartition(topic, n, 0) for topic in waiting for n in range(4)])
+        traffic = Tethered([*FYKE, "demo", "--traffic", bootstrap])
+        while waiting and traffic.poll() is None:
+            waiting -= {each.topic() for each in consumer.consume(1000, 0.5) if not each.error()}
+        traffic.end(grace=60)
+    assert (waiting, traffic.returncode) == (set(), 0)
+
+
 def stage():
-    producer = SimpleNamespace(produce=lambda *_: None)
-    return Stage("", producer, load(SETTINGS_FILE), random.Random(1))
+    return Stage("", None, load(SETTINGS_FILE), random.Random(1))
 
 
 def test_a_missing_repeated_or_wrong_match_fails_the_scene():

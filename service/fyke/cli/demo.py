@@ -24,12 +24,14 @@ def command(seconds: float, seed: int | None, traffic: str | None) -> None:
     Starts a broker and a worker, ships logs, runs an agent, checks the results against the right
     answers and cleans up. Exits with 1 if a result is wrong.
     """
+    import contextlib
     import signal
 
     from fyke.local.demo import run
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if traffic:
-        run.send_traffic(traffic, seed)
+        with contextlib.suppress(KeyboardInterrupt):
+            run.send_traffic(traffic, seed)
     elif not run.show(seconds, seed):
         raise SystemExit(1)

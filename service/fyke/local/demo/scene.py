@@ -122,3 +122,4 @@ class Shipment:
             if end == len(self.text):
                 self._producer.produce(self._topic, None, self._stream)
         self.chunks_sent = due
+        self._producer.poll(0)  # Until this is called, delivered chunks stay in its queue.
