@@ -194,6 +194,14 @@ def test_abandoned_episodes_make_way_at_the_limit_and_none_is_lost():
     assert set(run.rewards()) == {1} and not run.rejected
 
 
+def test_long_states_meet_the_limit_sooner():
+    run = Run(window=1000, max_waiting=1000)
+    for number in range(500):
+        run.feed({"episode": number, "state": f"{number:10000}", "action": 0})
+        assert len(run.assembler) < 300
+    assert [int(one["state"]) for one in run.finish().transitions] == list(range(500))
+
+
 def simulate(rng, delay):
     """Return interleaved episodes' steps, with rewards moved by `delay`, and their transitions."""
     steps, expected, last, rewards = [], [], {}, []

@@ -40,7 +40,7 @@ NO_STATE, SECOND_DECISION, NO_DECISION, LATE, LONG_LABEL = range(200, 205)
 """Problems beyond those of `fields`."""
 QUIET, TRUNCATE, DISCARD = range(3)
 """The ways in which `close` treats an episode."""
-MAX_TRANSITION_BYTES = 4 * fields.MAX_STEP_BYTES
+MAX_TRANSITION_BYTES = w.SPANS * fields.MAX_STEP_BYTES
 
 _NEVER = int(np.array(-np.inf).view(np.int64))
 _PARTS = (

@@ -2,6 +2,7 @@
 
 A family paces itself. It publishes as soon as a plan has settled, but then rests for long enough
 that publishing takes about a tenth of the time and agents get a few megabytes a second at most.
+Behind a backlog any policy is stale, so it rests several times as long.
 """
 
 import time
@@ -25,6 +26,7 @@ from fyke.settings.learn import LearnSettings
 
 LONGEST_REST = 2000
 """Milliseconds. Also how long a stream of transitions can keep an unsettled plan unpublished."""
+_BACKLOG_FACTOR = 5
 _BYTES_A_MILLISECOND = 4000
 _SHOWN_ROWS = 20
 
@@ -46,7 +48,7 @@ class Family:
         self._decoder = Decoder(options)
         self._publisher = Publisher(self.learner, settings.format_of(settings.output))
         self._fingerprint = options.fingerprint()
-        self._rest_until = 0
+        self._published_at = self._rest = 0
         self._unsaved = False
         self._blank: set[int] = set()
         """The models that have learned nothing, and so are not bound to these options."""
@@ -109,9 +111,10 @@ class Family:
         self._unsaved = True
         return self.learner.plan(seconds)
 
-    def is_rested(self, now: int) -> bool:
+    def is_rested(self, now: int, caught_up: bool) -> bool:
         """Tell whether a policy may be published. A clock that was set back holds none up."""
-        return not 0 < self._rest_until - now <= max(self._interval, LONGEST_REST)
+        rest = max(self._interval, self._rest * (1 if caught_up else _BACKLOG_FACTOR))
+        return not 0 <= now - self._published_at < rest
 
     def publish(self, now: int, settled: bool) -> Iterator[Send]:
         """Yield a new version of every policy that changed."""
@@ -130,11 +133,8 @@ class Family:
         if pairs:
             yield Send(self._topic, from_pairs(pairs), np.array(partitions, np.int64))
         cost = max(10_000 * (time.thread_time() - started), (total + held) / _BYTES_A_MILLISECOND)
-        self._rest_until = now + max(self._interval, min(int(cost), LONGEST_REST))
-        if settled:
-            self.waiting_since = None
-        else:
-            self.waiting_since = now
+        self._published_at, self._rest = now, min(int(cost), LONGEST_REST)
+        self.waiting_since = None if settled else now
 
     def _note(self, model: Publication, now: int) -> None:
         assert model.summary is not None

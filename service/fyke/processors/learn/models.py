@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from fyke.core.errors import StateError
-from fyke.core.records import Records, select, to_pairs
+from fyke.core.records import Records, select
 from fyke.learning.options import Options
 from fyke.processors.base import Layout
 from fyke.processors.learn import stored
@@ -25,6 +25,17 @@ def refusal(settings: LearnSettings, name: bytes | None) -> str | None:
     if settings.table_for(name.decode()) is None:
         return f"unknown model {name.decode()!r}: no [learn.model] table has or fits this name"
     return None
+
+
+def why_refused(settings: LearnSettings, name: bytes | None) -> tuple[str, str]:
+    """Return the kind and the reason for a key that `Models.admit` refuses."""
+    if reason := refusal(settings, name):
+        return "model", reason
+    assert name is not None
+    return "limit", (
+        f"the glob {settings.table_for(name.decode())!r} has made its "
+        f"{settings.max_models} models on this partition: raise learn.max_models"
+    )
 
 
 class Models:
@@ -62,24 +73,9 @@ class Models:
         index, model = self.by_name[name]
         return index, model.number
 
-    def why_refused(self, name: bytes | None) -> tuple[str, str]:
-        """Return the kind and the reason for a key that `admit` refuses."""
-        if reason := refusal(self._settings, name):
-            return "model", reason
-        assert name is not None
-        return "limit", (
-            f"the glob {self._settings.table_for(name.decode())!r} has made its "
-            f"{self._settings.max_models} models on this partition: raise learn.max_models"
-        )
-
     def restore_models(self, records: Records) -> None:
         """Take stored records whose keys start with MODEL."""
-        for key, value in to_pairs(records):
-            assert key is not None
-            if value is None:
-                self._stored.pop(key[1:], None)
-            else:
-                self._stored[key[1:]] = value
+        stored.keep_last(self._stored, records)
 
     def restore_learners(self, records: Records) -> None:
         """Take stored records whose keys start with LEARNER."""

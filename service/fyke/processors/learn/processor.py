@@ -17,9 +17,9 @@ from fyke.learning.options import BanditOptions
 from fyke.processors.base import Layout, Output, Processor, Reject, Store
 from fyke.processors.learn import forward, stored, transcode
 from fyke.processors.learn.family import LONGEST_REST, Family
-from fyke.processors.learn.models import Models
+from fyke.processors.learn.models import Models, why_refused
 from fyke.processors.learn.router import Router
-from fyke.processors.learn.routes import REFUSED
+from fyke.processors.learn.routes import REFUSED, Routed
 from fyke.processors.learn.steps import Assembler, Piece
 from fyke.settings.duration import milliseconds
 from fyke.settings.learn import LearnSettings
@@ -64,7 +64,7 @@ class LearnProcessor(Processor):
         self.counts = Counter()
         self._tally: Counter[tuple[str, str]] = Counter()
         self._models = Models(settings, layout, self._tally)
-        self._router = Router(settings, settings.input, forwarded, partition, layout.homes)
+        self._router = Router(settings, forwarded, partition, layout.homes, self._models)
         self._steps_topic = settings.steps or "steps"
         self._assembler = Assembler(
             milliseconds(settings.window) / 1000,
@@ -77,6 +77,7 @@ class LearnProcessor(Processor):
         self._idle = milliseconds(settings.idle_close)
         self._stored_steps: dict[bytes, bytes] = {}
         self._to_republish: list[Family] = []
+        self._caught_up = False
 
     def restore(self, records: Records) -> None:
         if (records.key_size < 1).any():
@@ -88,12 +89,7 @@ class LearnProcessor(Processor):
             elif first == ord(stored.MODEL):
                 self._models.restore_models(some)
             elif first == ord(stored.STEPS):
-                for key, value in to_pairs(some):
-                    assert key is not None
-                    if value is None:
-                        self._stored_steps.pop(key[1:], None)
-                    else:
-                        self._stored_steps[key[1:]] = value
+                stored.keep_last(self._stored_steps, some)
             else:
                 raise StateError("the state topic of the transitions holds a key of another job's")
 
@@ -109,8 +105,8 @@ class LearnProcessor(Processor):
             return
         settings = self._settings
         if topic != self._forwarded:
-            records = yield from self._router.route(records, self._tally)
-            yield from self._learn(records, settings.input, self._partition, now)
+            records, routed = yield from self._router.route(records, self._tally)
+            yield from self._learn(records, settings.input, self._partition, now, routed)
         else:
             for kind, some, partitions in forward.arrivals(topic, records):
                 if kind == forward.TRANSITIONS:
@@ -119,7 +115,7 @@ class LearnProcessor(Processor):
                     yield from self._assemble(some, partitions, now)
                 else:
                     self._assembler.gap(int(partitions[0]))
-        yield from self._publish(now, caught_up=False, only_rested=True)
+        yield from self._publish(now, only_rested=True)
 
     def gap(self, topic: str) -> Iterable[Output]:
         """A transition stands alone, but steps may be missing from any episode."""
@@ -128,11 +124,12 @@ class LearnProcessor(Processor):
         return ()
 
     def tick(self, now: int, caught_up: bool) -> Iterator[Output]:
+        self._caught_up = caught_up
         while self._to_republish:
             family = self._to_republish.pop()
             family.waiting_since = family.waiting_since or now
         yield from self._learn_assembled(self._assembler.tick(now, caught_up, self._idle), now)
-        yield from self._publish(now, caught_up, only_rested=False)
+        yield from self._publish(now, only_rested=False)
 
     def checkpoint(self) -> Iterator[Output]:
         for family in self._models.families:
@@ -153,22 +150,30 @@ class LearnProcessor(Processor):
             },
         }
 
-    def _publish(self, now: int, caught_up: bool, only_rested: bool) -> Iterator[Output]:
+    def _publish(self, now: int, only_rested: bool) -> Iterator[Output]:
         for family in self._models.families:
-            if family.waiting_since is None or (only_rested and not family.is_rested(now)):
+            if family.waiting_since is None:
                 continue
-            if self._planning.plan(family, now, caught_up) and family.is_rested(now):
+            is_rested = family.is_rested(now, self._caught_up)
+            plans = is_rested or (self._caught_up and not only_rested)
+            if plans and self._planning.plan(family, now, self._caught_up) and is_rested:
                 yield from family.publish(now, settled=True)
 
     def _learn(
-        self, records: Records, topic: str, partitions: Ints | int, now: int
+        self,
+        records: Records,
+        topic: str,
+        partitions: Ints | int,
+        now: int,
+        routed: Routed | None = None,
     ) -> Iterator[Output]:
         """Learn transitions that came from the input, or were assembled from the steps."""
         if not len(records.offset):
             return
         spelling = self._settings.format_of(topic) if topic == self._settings.input else "msgpack"
         packed = transcode.from_json(records) if spelling == "json" else records
-        routed = self._models.routes.look_up(records.data, records.key_start, records.key_size)
+        if routed is None:
+            routed = self._models.routes.look_up(records.data, records.key_start, records.key_size)
         parts: Iterable[tuple[int, Any]] = [(routed.common or 0, slice(None))]
         refused: list[tuple[int, str, str]] = []
         if routed.common is None or routed.common == REFUSED:
@@ -176,10 +181,10 @@ class LearnProcessor(Processor):
             refused = self._refused_keys(records, routed.target)
         for index, which in parts:
             family = self._models.families[index]
-            since = family.waiting_since
+            is_overdue = now - (family.waiting_since or now) > LONGEST_REST
             # Only here, with more to learn, so that the last version is always a settled one.
-            if since is not None and now - since > LONGEST_REST and family.is_rested(now):
-                yield from family.publish(now, self._planning.plan(family, now, False))
+            if is_overdue and family.is_rested(now, self._caught_up):
+                yield from family.publish(now, self._planning.plan(family, now, self._caught_up))
             for i, *why in family.learn(select(packed, which), routed.number[which], spelling, now):
                 refused.append((i if isinstance(which, slice) else which[i], why[0], why[1]))
         yield from _rejections(records, sorted(refused), topic, partitions)
@@ -188,7 +193,7 @@ class LearnProcessor(Processor):
         which = np.flatnonzero(targets == REFUSED)
         keys = (key for key, _ in to_pairs(select(records, which)))
         return [
-            (i, *self._models.why_refused(k)) for i, k in zip(which.tolist(), keys, strict=True)
+            (i, *why_refused(self._settings, k)) for i, k in zip(which.tolist(), keys, strict=True)
         ]
 
     def _assemble(self, steps: Records, partitions: Ints, now: int) -> Iterator[Output]:

@@ -24,6 +24,8 @@ from fyke.processors.learn import waiting as w
 
 FORMAT = 1
 _SLICE = 4096
+_BYTES_A_ROW = 512
+"""The states, actions and masks that wait may take this much for each of `max_waiting`."""
 _START_MILLISECONDS = 2000
 """How long nothing is released after the first step, to see if episodes span partitions."""
 _REASONS = {
@@ -66,6 +68,7 @@ class Assembler:
         self._window_milliseconds = round(1000 * window)
         self._max_waiting, self._spelling, self._topic = max_waiting, spelling, topic
         self._spread = spread
+        self._max_bytes = _BYTES_A_ROW * max_waiting
         self._table = w.Waiting()
         self._saved = self._meta()
         self._opened: int | None = None
@@ -106,8 +109,9 @@ class Assembler:
                     name, value, *why, self._topic, int(sources[0, i]), int(some.offset[i])
                 )
             yield from self._release(now)
-            while len(self) > self._max_waiting:
+            while len(self) > self._max_waiting or self._table.live_bytes > self._max_bytes:
                 yield from self._shed(now)
+                self._table.tidy()
 
     def tick(self, now: int, caught_up: bool, idle_milliseconds: int) -> Iterator[Piece]:
         """Close the windows of quiet episodes and end the idle ones, if no input is behind."""
@@ -206,6 +210,8 @@ class Assembler:
     def _shed(self, now: int) -> Iterator[Piece]:
         """Close the oldest eighth of what waits, ahead of its time."""
         rows, before = self._table.rows, len(self)
+        if not before:
+            return
         stamps = rows[:, w.STAMP].copy()
         stamp = int(np.partition(stamps[rows[:, w.FLAGS] != 0], before // 8)[before // 8]) + 1
         yield from self._expire(stamps < stamp, now)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from fyke.core.errors import StateError
+from fyke.core.records import Records, to_pairs
 from fyke.processors.learn.homes import page_key
 
 FORMAT = 1
@@ -35,6 +36,16 @@ class StoredModel(msgspec.Struct):
 
 def learner_prefix(name: bytes) -> bytes:
     return LEARNER + bytes([len(name)]) + name
+
+
+def keep_last(values: dict[bytes, bytes], records: Records) -> None:
+    """Keep each key's last value, under the key without its first byte."""
+    for key, value in to_pairs(records):
+        assert key is not None
+        if value is None:
+            values.pop(key[1:], None)
+        else:
+            values[key[1:]] = value
 
 
 def read_model(name: bytes, value: bytes) -> StoredModel:

@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fyke.core.errors import StateError
+from fyke.core.jit import kernel
 from fyke.core.keys import Keys, KeyTable
-from fyke.core.memory import grown
+from fyke.core.memory import copy, grown
 from fyke.core.records import NULL, Bytes, Ints, Records, as_array
+from fyke.processors.base import PIECE_BYTES
 from fyke.processors.learn.spans import gather, packed_starts, scatter
 
 # A span is its start times 2 ** SIZE_BITS, plus its size. 0 is no span.
@@ -61,6 +63,20 @@ class Table(NamedTuple):
     meta: Ints
 
 
+@kernel
+def _move_spans(rows: Ints, old: Bytes, new: Bytes) -> int:
+    """Return the size of all spans, and move them to `new` unless that is empty."""
+    at = 0
+    for row in range(len(rows)):
+        for column in range(SPANS):
+            size = rows[row, column] & SIZE_MASK
+            if size and len(new):
+                copy(new, at, old, rows[row, column] >> SIZE_BITS, size)
+                rows[row, column] = at << SIZE_BITS | size
+            at += size
+    return at
+
+
 class Waiting:
     """Owns the table's arrays."""
 
@@ -71,6 +87,8 @@ class Waiting:
         self._dirty = np.zeros(1, np.bool_)
         self._stored = np.zeros(1, np.bool_)
         self.meta = np.array([0, NONE, NONE, 0, 0], np.int64)
+        self.live_bytes = 0
+        """The size of the spans when the heap was last tidied."""
 
     @property
     def arrays(self) -> Table:
@@ -91,24 +109,23 @@ class Waiting:
         self._rows = grown(self._rows, blocks * _BLOCK)
         self._dirty, self._stored = grown(self._dirty, blocks), grown(self._stored, blocks)
         if self.meta[HEAP_USED] + heap_bytes > len(self._heap):
-            spans = self.rows[:, :SPANS].ravel()
-            self._fill_heap(self._heap, spans >> SIZE_BITS, spans & SIZE_MASK, heap_bytes)
+            self.tidy(heap_bytes)
 
-    def _fill_heap(self, data: Bytes, starts: Ints, sizes: Ints, spare: int) -> None:
-        """Make a heap of all rows' spans, with room enough to pay for the next time."""
-        places = packed_starts(sizes)
-        self.meta[HEAP_USED] = sizes.sum()
-        self._heap = np.empty(2 * (self.meta[HEAP_USED] + spare) + 8 * len(sizes), np.uint8)
-        scatter(self._heap, places, data, starts, sizes)
-        spans = np.where(sizes, places << SIZE_BITS | sizes, 0)
-        self.rows[:, :SPANS] = spans.reshape(-1, SPANS)
+    def tidy(self, spare: int = 0) -> None:
+        """Move the spans in use to a new heap, with room enough to pay for the next time."""
+        old, self._heap = self._heap, np.empty(0, np.uint8)
+        self.live_bytes = _move_spans(self.rows, old, self._heap)
+        self._heap = np.empty(2 * (self.live_bytes + spare) + 32 * len(self.rows) + 1, np.uint8)
+        self.meta[HEAP_USED] = _move_spans(self.rows, old, self._heap)
 
     def save(self, prefix: bytes) -> Iterator[Records]:
         """Yield the blocks that changed, each under `prefix` and its number as a big-endian u32."""
         changed = np.flatnonzero(self._dirty)
         self._dirty[changed] = False
-        for first in range(0, len(changed), 2048):
-            blocks = changed[first : first + 2048]
+        usual_bytes = _FIXED + _BLOCK * int(self.meta[HEAP_USED]) // max(len(self.keys), 1)
+        step = max(PIECE_BYTES // usual_bytes, 64)
+        for first in range(0, len(changed), step):
+            blocks = changed[first : first + step]
             numbers = blocks[:, None] * _BLOCK + np.arange(_BLOCK)
             in_use = self._rows[numbers, FLAGS].any(axis=1)
             wanted = in_use | self._stored[blocks]
@@ -176,7 +193,9 @@ class Waiting:
         self._load_keys(data, spread(starts[:, names]), spread(sizes[:, names]))
         self.reserve(0, 0, 0)
         self.rows[:] = spread(rows).reshape(-1, WIDTH)
-        self._fill_heap(data, spread(starts[:, names.stop :]), spread(span_sizes), 0)
+        spans = np.where(span_sizes, starts[:, names.stop :] << SIZE_BITS | span_sizes, 0)
+        self.rows[:, :SPANS], self._heap = spread(spans).reshape(-1, SPANS), data
+        self.tidy()
         self._stored[numbers] = True
         return self._check_links()
 
