@@ -125,6 +125,15 @@ def test_a_hostile_regular_pattern_needs_no_budget():
     assert finder.scan(b"x" * 50_000 + b"z") == [Finding("0", 50_001, 50_000, "z", {"x": None}, 1)]
 
 
+def test_matches_that_each_look_far_ahead_do_not_each_do_so():
+    finder = Finder([Rule("a.*z|a", report="matches")])
+    found = finder.scan(b"a" * 60_000 + b"\naaz")
+    assert [f.start for f in found] == [*range(60_000), 60_001]
+    assert not any(f.cut for f in found)
+    found = finder.scan(b"a" * 200_000)
+    assert (len(found), found[1].cut, found[-1].cut) == (200_000, True, False)
+
+
 @pytest.mark.parametrize("slot", [-1, 0])
 def test_dense_findings_come_in_bounded_parts(slot):
     finder, size = Finder([Rule("ab", report="matches"), Rule("b", unless="x")]), 400_000

@@ -47,7 +47,7 @@ class Task:
     def program(self) -> program.Program:
         on_line = self.fields["kind"] != SEARCH
         return program.write(
-            self.tree, self.errors, self.pairs, on_line, self.fields["mode"] == FIRST
+            self.tree, self.errors, self.pairs, on_line, self.fields.get("makes") == SPAN
         )
 
 
@@ -164,7 +164,7 @@ class Plan:
             trigger = triggers.pieces(tree, rule.errors)
             reach = shapes.most_bytes(tree) + 2 * _CHARACTER * rule.errors
         else:
-            trigger = triggers.head(tree)
+            trigger = triggers.lead(tree, eager=rule.secret)
             reach = shapes.most_bytes(trigger)
             if shapes.spans_lines(trigger):
                 if hides or reach > min(_SHORT, self.history // 2):

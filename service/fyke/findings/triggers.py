@@ -25,6 +25,7 @@ from fyke.matching.syntax import (
 
 _ANYTHING = Repeat(Chars(shapes.NOT_LINE_ENDS), 0, None)
 _MOST_CROSSINGS = 40  # in one sequence; each nests the tree deeper
+_FAIRLY_RARE = 4.0
 _MOST_ITEMS = 256  # of a sequence with its repeats written out
 
 
@@ -49,6 +50,37 @@ def _head(node: Node) -> Node:
             pass
         return Concat((*items, _head(last)))
     return node
+
+
+def lead(node: Node, eager: bool) -> Node:
+    """Return the head, cut before its first unbounded repeat if that is nearly as rare.
+
+    A trigger of bounded length spares the search of whole long lines. If `eager`, that is worth
+    having whenever what is left is fairly rare.
+    """
+    whole = head(node)
+    if shapes.longest(whole) < shapes.UNBOUNDED:
+        return whole
+    start = _bounded(whole)
+    enough = min(_rarity(whole) - 1, _FAIRLY_RARE if eager else shapes.UNBOUNDED)
+    return head(start) if shapes.shortest(start) and _rarity(start) >= max(enough, 1) else whole
+
+
+def _bounded(node: Node) -> Node:
+    if shapes.longest(node) < shapes.UNBOUNDED:
+        return node
+    if isinstance(node, Alternate):
+        return Alternate(tuple(map(_bounded, node.items)))
+    if isinstance(node, Repeat):
+        body = _bounded(node.body)
+        count = node.least if body is node.body else min(node.least, 1)
+        return Repeat(body, count, count)
+    items = []
+    for item in shapes.sequence(node):
+        items.append(_bounded(item))
+        if items[-1] is not item:
+            break
+    return Concat(tuple(items))
 
 
 def crossing(trigger: Node) -> Node | None:

@@ -172,7 +172,7 @@ class Workspace:
         rows = []
         for each in program.steps:
             table, ranges = self._set(each.chars.ranges) if each.chars else (each.argument, 0)
-            rows.append((each.op, each.next, each.other, table, ranges, each.bit, each.idle))
+            rows.append((each.op, each.next, each.other, table, ranges, each.bit, each.idle, 0))
         self._code_size += len(rows)
         for name in ("code", "threads"):
             self._grow(name, self._code_size)

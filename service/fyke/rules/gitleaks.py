@@ -109,7 +109,7 @@ def _filters(allowlist: _Allowlist) -> tuple[Filter, ...]:
     target = _TARGETS.get(allowlist.regex_target.lower())
     if target is None:
         raise RuleError(f"regexTarget is secret, match or line, not {allowlist.regex_target!r}")
-    regexes = "|".join(f"(?:{pattern})" for pattern in allowlist.regexes)
+    regexes = "|".join(f"(?-m:{pattern})" for pattern in allowlist.regexes)
     words = _any_word(allowlist.stopwords)
     if allowlist.condition.upper() not in ("AND", "&&"):
         tests = [(target, regexes), ("value", words)]

@@ -145,8 +145,8 @@ def _drop_choices(work: Pass, barrier: int, depth: int) -> int:
 
 
 @routine(forceinline=False)
-def _suspend(work: Pass, pc: int) -> None:
-    if work.tickets[pc] != work.ticket:
+def _suspend(work: Pass, step: Instruction, pc: int, at: int) -> None:
+    if work.tickets[pc] != work.ticket and step.doomed != work.epoch + at:
         work.tickets[pc] = work.ticket
         thread = work.suspended[work.suspended_count]
         thread.pc, thread.start = pc, work.registers[0]
@@ -218,7 +218,7 @@ def run(
                     pc = target
                     continue
                 if at >= limit and not (final and at >= ceiling):
-                    _suspend(work, pc)
+                    _suspend(work, step, pc, at)
                 target = -1
             elif budget < 0 or depth == len(work.stack):
                 return EXHAUSTED
@@ -233,7 +233,7 @@ def run(
                     size = _member(work, step, at) if at < limit else 0
                     if size == 0:
                         if at >= limit and not (final and at >= ceiling):
-                            _suspend(work, pc)
+                            _suspend(work, step, pc, at)
                         target = step.next
                         break
                     at += size
@@ -246,7 +246,7 @@ def run(
             elif op in (ANCHOR, PEEK):
                 verdict = _judge(work, step, at, floor, ceiling, final)
                 if verdict == _WAITS:
-                    _suspend(work, pc)
+                    _suspend(work, step, pc, at)
                 if verdict != _HOLDS:
                     target = -1
             elif op == MATCH:

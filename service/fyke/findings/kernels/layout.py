@@ -76,6 +76,8 @@ class Instruction(Block):
     """Its bit in a row of the memo, or -1."""
     idle: int
     """Whether a thread that waits here has read nothing but the pattern's optional start."""
+    doomed: int
+    """`Pass.epoch` plus a position at which a thread here has already been followed in vain."""
 
 
 class Thread(Block):
@@ -170,6 +172,12 @@ class Task(Block):
     """The number of the last line taken up."""
     reported: int
     """The number of the last line reported."""
+    quiet: int
+    """A trigger's end before this brings nothing new."""
+    doubted: int
+    """The end of the block that holds the best match."""
+    gave_up: int
+    """That end, if the threads from it were dropped at the history's limit."""
     known_start: int
     known_end: int
     known: int
@@ -254,6 +262,7 @@ class Pass(Block):
     # One step.
     text: Text
     scratch: Text
+    epoch: int
     origin: int
     floor: int
     end: int

@@ -14,6 +14,7 @@ from fyke.findings.kernels.layout import (
     NEEDS_PROGRAM,
     NEEDS_QUEUE,
     NONE,
+    SEARCH,
     STACK_FRAMES,
     Pass,
     Shortage,
@@ -51,7 +52,7 @@ def activate(work: Pass, index: int) -> Task:
         work.active_count += 1
         task.active, task.thread_count = 1, 0
         task.until = task.best_start = task.best_end = task.line = task.reported = NONE
-        task.known_start = task.known_end = NONE
+        task.known_start = task.known_end = task.quiet = task.doubted = task.gave_up = NONE
         task.at = work.floor
     return task
 
@@ -125,16 +126,25 @@ def advance(work: Pass, index: int) -> None:
         locate(work, task.at)
         limit = task.at + min(BLOCK, STACK_FRAMES // (2 * task.size))
         limit = min(work.line_next, work.whole, character_start(work, limit))
+        if task.at < task.doubted:
+            limit = min(limit, task.doubted)
+        best_before, flags = task.best_end, CUT if limit == task.gave_up else 0
         found = run(work, task, task.mode, task.at, limit, work.floor, work.whole, final)
         for i in range(found):
             match = work.found[i]
-            _accept(work, index, match.start, match.end, 0)
+            _accept(work, index, match.start, match.end, flags)
             if task.mode == ALL:
                 task.best_end = max(task.best_end, match.end)
         task.at, task.thread_count = limit, work.suspended_count
         for i in range(task.thread_count):
             thread = work.threads[task.first + i]
             thread.pc, thread.start = work.suspended[i].pc, work.suspended[i].start
+        if task.mode == FIRST and task.best_end != NONE and task.best_end != best_before:
+            # The search comes back to this block only if these threads fail. Following them again
+            # for each later match in it would take time quadratic in the line.
+            task.doubted = limit
+            for i in range(task.thread_count):
+                work.code[task.first + work.suspended[i].pc].doomed = work.epoch + limit
         undecided = task.thread_count > 0
         if (
             task.mode == FIRST
@@ -144,6 +154,7 @@ def advance(work: Pass, index: int) -> None:
             end = limit if undecided and task.makes == MASK else task.best_end
             _accept(work, index, task.best_start, end, CUT if undecided else 0)
             task.at, task.thread_count, task.best_end = task.best_end, 0, NONE
+            task.gave_up = task.doubted if undecided else task.gave_up
 
 
 @routine(forceinline=False)
@@ -153,7 +164,8 @@ def look_at(work: Pass, index: int, at: int) -> None:
     if task.kind == DIRECT or task.kind == CONFIRM:
         if not task.lag and is_inside_line_end(work, at):
             return
-        line = line_number(work, at)
+        locate(work, at)
+        line, task.quiet = line_number(work, at), work.line_end
         if line == task.line:
             return
         task.line = line
@@ -167,6 +179,8 @@ def look_at(work: Pass, index: int, at: int) -> None:
         task.at = max(task.at, character_start(work, min(start, work.whole)))
     task.until = max(task.until, at)
     advance(work, index)
+    if task.kind == SEARCH:
+        task.quiet = task.best_end if task.mode == FIRST and task.best_end != NONE else task.at
 
 
 @routine(forceinline=False)

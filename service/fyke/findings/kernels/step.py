@@ -41,6 +41,7 @@ def _open_window(work: Pass, row: Slot, data: Bytes, start: int, size: int, clos
     work.whole = whole_characters(work)
     work.line_start, work.shown_start = work.end + 1, work.end + 1
     work.sealed = work.settled = 0
+    work.epoch += 1 << 40  # so that no position of this step is one of an earlier step's
     return start
 
 
@@ -62,6 +63,8 @@ def _resume(work: Pass, fresh: int, new_secrets: bool) -> None:
 def _take_hit(work: Pass, index: int, end: int) -> None:
     task = work.tasks[index]
     at = max(end - task.lag, work.floor)
+    if task.active and at < task.quiet:
+        return
     if task.kind != DIRECT or task.makes != END:
         look_at(work, index, at)
     elif task.test_count:
