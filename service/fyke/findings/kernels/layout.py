@@ -274,7 +274,6 @@ class Pass(Block):
     """Whether the last line is hidden to its end, as no one can tell what it holds."""
     closing: int
     sealed: int
-    settled: int
     open_line: int
     line_start: int
     line_end: int

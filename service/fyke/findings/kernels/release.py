@@ -229,8 +229,7 @@ def release(work: Pass) -> None:
                 start, end, cut = _line_text(work, end)
                 flags, last = flags & UNCONFIRMED | cut, end
         if not waits and len(work.maskers) and task.shows and not secret:
-            if last >= work.open_line and not work.settled and not work.closing:
-                settle_secrets(work)
+            if last >= work.open_line and not work.closing and settle_secrets(work, last):
                 unsure = NONE
             if unsure == NONE:
                 unsure = _first_unsure(work)

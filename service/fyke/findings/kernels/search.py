@@ -184,10 +184,16 @@ def look_at(work: Pass, index: int, at: int) -> None:
 
 
 @routine(forceinline=False)
-def settle_secrets(work: Pass) -> None:
-    """Search the last line for secrets that have begun there, though no trigger has ended yet."""
-    if not work.settled and work.end > work.floor:
-        work.settled = 1
-        for i in range(len(work.maskers)):
-            if work.tasks[work.maskers[i]].kind != CONFIRM:
-                look_at(work, work.maskers[i], work.end - 1)
+def settle_secrets(work: Pass, before: int) -> bool:
+    """Search for secrets that begin before a position, though no trigger has ended yet.
+
+    Only the last line can hold one. Tell whether there was anything to search.
+    """
+    searched, last = False, work.end - 1
+    for i in range(len(work.maskers) if last >= work.floor else 0):
+        task = work.tasks[work.maskers[i]]
+        done = task.active and task.until >= last
+        if task.kind == SEARCH and work.end - task.reach < before and not done:
+            look_at(work, work.maskers[i], last)
+            searched = True
+    return searched

@@ -32,16 +32,16 @@ def _open_window(work: Pass, row: Slot, data: Bytes, start: int, size: int, clos
     if kept <= work.consumed:
         work.text, work.closing = data, 1 if closing else 0
     else:
-        taken = min(size, max(FIRST_COPY, work.consumed))
+        taken = min(size, max(FIRST_COPY, kept))
         copy(work.scratch, 0, work.arena, row.start + state.HEADER, kept)
         copy(work.scratch, kept, data, start if taken else 0, taken)
         work.text, work.closing = work.scratch, 1 if closing and taken == size else 0
         start, size = kept, taken
+    work.epoch += work.end + 1  # so that no position of this step is one of an earlier step's
     work.floor, work.origin, work.end = start - kept, start - row.offset, start + size
     work.whole = whole_characters(work)
     work.line_start, work.shown_start = work.end + 1, work.end + 1
-    work.sealed = work.settled = 0
-    work.epoch += 1 << 40  # so that no position of this step is one of an earlier step's
+    work.sealed = 0
     return start
 
 
@@ -84,7 +84,7 @@ def _seal(work: Pass, whole_text: bool) -> None:
         locate(work, max(work.end - 1, work.floor))
         last = work.line_start
     else:
-        settle_secrets(work)
+        settle_secrets(work, work.end)
     work.sealed = 1
     for i in range(work.active_count):
         task = work.tasks[work.active[i]]
