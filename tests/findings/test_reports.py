@@ -85,6 +85,13 @@ def test_groups_with_one_name_are_one_capture():
     assert [f.captures for f in finder.scan(b"1s t2")] == [{"n": "1"}, {"n": "2"}]
 
 
+def test_many_texts_at_once():
+    finder, given = Finder([Rule(r"^\d*$", report="matches"), "^$"]), [b"12", b"", b"a", b"3"]
+    assert finder.scan_each(given) == [finder.scan(text) for text in given]
+    assert [len(found) for found in finder.scan_each(given)] == [1, 1, 0, 1]
+    assert finder.scan_each([]) == []
+
+
 def test_colours_can_be_stripped():
     found = every_way(Finder(["level=error"]), b"level=\x1b[31merror", strip_colors=True)
     assert [f.end for f in found] == [16]

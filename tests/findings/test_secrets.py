@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from fyke.findings import Finder, Rule, Signal
 from tests.findings.support import every_way, feed
@@ -41,9 +42,7 @@ def test_a_secrets_own_match_and_captures_are_masked():
     ],
 )
 def test_what_is_masked(secret, text, expected):
-    secret = Rule(
-        **{name: getattr(secret, name) for name in secret.__struct_fields__} | {"secret": True}
-    )
+    secret = replace(secret, secret=True)
     assert shown(every_way(Finder([LINES, secret]), text)) == [expected]
 
 
@@ -53,6 +52,12 @@ def test_an_event_waits_for_a_partial_secret_and_no_longer():
         stream = finder.stream()
         assert shown(stream.feed(b"a card 1234 ")) == ["a"]
         assert shown(finder.stream(stream.save()).feed(rest)) == expected
+
+
+def test_a_secret_that_waits_for_the_rest_of_a_character_is_not_shown():
+    finder = Finder([Rule("a", report="matches"), Rule("abc(?!é)", secret=True)])
+    assert shown(every_way(finder, "abcè abcé".encode())) == ["*", "a"]
+    assert shown(feed(finder, [b"abc\xc3", b"\xa8"])) == ["*"]
 
 
 def test_lines_inside_a_secret_wait_and_those_after_it_are_clear():

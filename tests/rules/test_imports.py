@@ -5,8 +5,8 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from fyke.core.errors import FykeError
 from fyke.findings import Finder, RuleError
+from fyke.matching.syntax import PatternError
 from fyke.rules import load_rules
 from tests.support import program, shared
 
@@ -148,15 +148,17 @@ def test_greps_dialects_select_what_grep_does(tmp_path, format, option):
     [("gitleaks", 1), ("logcheck", 1), ("sigma", 1), ("fail2ban", 0.95), ("grok", 0.95)],
 )
 def test_real_rules_load(name, share):
-    rules, loaded = load_rules(shared(f"data/rules/{name}.jsonl")), []
-    for rule in rules:
-        try:
-            if not Finder([replace(rule, report="matches")]).matches_everywhere[0]:
-                loaded.append(rule)
-        except FykeError as error:
-            assert str(error).startswith(f"rule {rule.id}: ")
-    assert len(loaded) >= share * len(rules)
-    assert len(Finder(loaded).names) == len(loaded)
+    rules = load_rules(shared(f"data/rules/{name}.jsonl"))
+    for report in ("ends", "matches"):
+        kept = [replace(rule, report=report) for rule in rules]
+        while True:
+            try:
+                everywhere = Finder(kept).matches_everywhere
+                break
+            except PatternError as error:
+                assert error.cause and error.rule in {rule.id for rule in kept}
+                kept = [rule for rule in kept if rule.id != error.rule]
+        assert (~everywhere).sum() >= share * len(rules)
 
 
 def test_logcheck_selects_the_lines_that_grep_does(tmp_path):

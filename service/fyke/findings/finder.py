@@ -25,6 +25,7 @@ HISTORY = 1 << 16
 MIN_HISTORY, MAX_HISTORY = 1 << 4, 1 << 24
 
 _WHOLE_TEXT = -1
+_COLORED = 0x1B  # the first byte of a stream saved with its colours stripped
 
 
 class Finder:
@@ -55,9 +56,10 @@ class Finder:
         self.matches_everywhere = np.array(list(map(shapes.is_optional, plan.trees)), bool)
         """For each rule, whether it matches at every position of every text, as `a*` does."""
         try:
-            self._matcher = Matcher(plan.triggers, utf8)
+            self.matcher = Matcher(plan.triggers, utf8)
+            """The first pass. Its patterns are the rules' triggers: see `rule_of`."""
         except PatternError as error:
-            index = plan.rule_of(int(str(error.rule)))
+            index = self.rule_of(int(str(error.rule)))
             pattern = self.rules[index].pattern
             raise PatternError(error.cause, pattern, 0, self.names[index]) from None
 
@@ -70,16 +72,31 @@ class Finder:
 
         return Workspace(self._plan)
 
+    def rule_of(self, trigger: int) -> int:
+        """Return the index of the rule that one of the matcher's patterns serves."""
+        plan = self._plan
+        return plan.tasks[plan.owners[trigger][0]].fields["rule"] if plan.tasks else trigger
+
     def clone(self) -> "Finder":
         """Return a finder for another thread. It shares the rules, and has its own memory."""
         clone = copy.copy(self)
-        clone._matcher = self._matcher.clone()
+        clone.matcher = self.matcher.clone()
         vars(clone).pop("_workspace", None)
         return clone
 
     def scan(self, text: Any, *, strip_colors: bool = False) -> list[Finding]:
         """Return the findings in a whole text of bytes, by end and then by rule."""
         return Stream(self, strip_colors)._feed(text, _WHOLE_TEXT)
+
+    def scan_each(self, texts: Iterable[bytes]) -> list[list[Finding]]:
+        """Return the findings of each of many whole texts, far sooner than a `scan` for each."""
+        texts = list(texts)
+        sizes = np.array(list(map(len, texts)), np.int64)
+        found: list[list[Finding]] = [[] for _ in texts]
+        for events in self.scan_spans(b"".join(texts), np.cumsum(sizes) - sizes, sizes):
+            for span, finding in zip(events.span.tolist(), self.findings(events), strict=True):
+                found[span].append(finding)
+        return found
 
     def stream(self, saved: bytes | None = None, *, strip_colors: bool = False) -> "Stream":
         """Open a stream, or resume one from what `Stream.save` returned, for the rules we have."""
@@ -92,10 +109,10 @@ class Finder:
     def streams(self) -> Streams:
         """Return an empty set of streams, to be fed, saved and loaded many at a time."""
         if not self._plan.tasks:
-            return Streams(self._matcher)
+            return Streams(self.matcher)
         from fyke.findings.history import HistoryStreams
 
-        return HistoryStreams(self._matcher, self._workspace)
+        return HistoryStreams(self.matcher, self._workspace)
 
     def findings(self, events: Events) -> list[Finding]:
         """Return an object for each row of a batch's events."""
@@ -127,11 +144,11 @@ class Finder:
 
     def stats(self) -> dict[str, int]:
         """Return the matcher's figures on its caches."""
-        return self._matcher.stats()
+        return self.matcher.stats()
 
     def warm_up(self) -> None:
         """Load or compile every kernel that these rules need, so that no later call has to."""
-        self._matcher.warm_up()
+        self.matcher.warm_up()
         self.stream(self.stream().save())
 
 
@@ -141,7 +158,7 @@ class Stream:
     def __init__(self, finder: Finder, strip_colors: bool, saved: bytes | None = None) -> None:
         self._finder, self._closed = finder, False
         self._streams: Any = finder.streams()
-        if strip_colors or (saved and saved[0] == 0x1B):
+        if strip_colors or (saved and saved[0] == _COLORED):
             from fyke.findings.colors import Uncolored
 
             self._streams = Uncolored(self._streams, strip_colors)

@@ -11,8 +11,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import msgspec
-
 from fyke.findings import program, shapes, triggers
 from fyke.findings.kernels import layout
 from fyke.findings.kernels.layout import ALL, CONFIRM, DIRECT, END, FIRST, LINE, MASK, SEARCH, SPAN
@@ -81,10 +79,6 @@ class Plan:
                 raise PatternError(error.cause, pattern, error.position, name) from None
             except RuleError as error:
                 raise RuleError(f"rule {name}: {error}") from None
-
-    def rule_of(self, trigger: int) -> int:
-        """Return the rule that a trigger serves."""
-        return self.tasks[self.owners[trigger][0]].fields["rule"] if self.tasks else trigger
 
     def _parse(self, rule: Rule, name: str) -> bool:
         """Add a rule's tree, and tell whether an automaton can run it."""
@@ -165,7 +159,7 @@ class Plan:
             reach = shapes.most_bytes(tree) + 2 * _CHARACTER * rule.errors
         else:
             trigger = triggers.lead(tree, eager=rule.secret)
-            reach = shapes.most_bytes(trigger)
+            reach = shapes.most_bytes(trigger) + _CHARACTER  # its end may wait for one more
             if shapes.spans_lines(trigger):
                 if hides or reach > min(_SHORT, self.history // 2):
                     crossing, back = triggers.crossing(trigger), _CHARACTER
@@ -186,9 +180,9 @@ class Plan:
     def _add(self, task: Task, rule: Rule) -> int:
         """Add a task under a fingerprint of all that its state depends on, which is not its id."""
         fields = task.fields
-        defining = [program.VERSION, self.utf8, rule.pattern, rule.scope, rule.errors]
+        defining = [program.VERSION, self.utf8, rule.pattern, rule.scope, int(rule.errors)]
         defining += [fields["kind"], fields["mode"], fields["makes"], list(task.pairs.items())]
-        text = msgspec.json.encode(defining)
+        text = ascii(defining).encode()
         self._twins[text] += 1
         fields["fingerprint"] = digest(b"%s%d" % (text, self._twins[text]))
         self.tasks.append(task)

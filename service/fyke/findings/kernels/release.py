@@ -12,6 +12,7 @@ from fyke.findings.kernels.layout import (
     CONFIRM,
     END,
     EXACT,
+    FIRST,
     LINE,
     MASK,
     MAX_WAITING,
@@ -190,7 +191,7 @@ def _first_unsure(work: Pass) -> int:
         if task.makes == MASK and task.kind == SEARCH:
             for j in range(task.first, task.first + task.thread_count):
                 first = min(first, work.threads[j].start)
-            if task.thread_count and task.best_start != NONE and task.best_end != NONE:
+            if task.mode == FIRST and task.best_end != NONE:
                 first = min(first, task.best_start)
             if task.at <= task.until:
                 first = min(first, task.at)
@@ -239,12 +240,9 @@ def release(work: Pass) -> None:
                 work.shown_end = NONE
         if waits:
             waiting = work.queue[kept]
-            waiting.task, waiting.start, waiting.end = (
-                candidate.task,
-                candidate.start,
-                candidate.end,
-            )
-            waiting.line, waiting.flags = candidate.line, candidate.flags
+            waiting.task, waiting.flags = candidate.task, candidate.flags
+            waiting.start, waiting.end = candidate.start, candidate.end
+            waiting.line = candidate.line
             kept += 1
             continue
 

@@ -141,12 +141,8 @@ def process(
     while work.span < done or (work.span == done and (work.consumed < consumed or work.hit < hits)):
         span, hit = work.span, work.hit
         slot = slots[span] if len(slots) else -1
-        if (
-            slot < 0
-            and span < done
-            and not work.consumed
-            and (hit == hits or hit_spans[hit] > span)
-        ):
+        has_hits = hit < hits and hit_spans[hit] == span
+        if slot < 0 and span < done and not work.consumed and not has_hits:
             work.span = span + 1 if len(slots) else hit_spans[hit] if hit < hits else done
             continue
         row, size = work.rows[slot + 1], sizes[span] if span < done else consumed
