@@ -1,4 +1,4 @@
-"""The ways in which exactly-once is known to go wrong with aiokafka's own clients, one test each."""
+"""The ways in which exactly-once can go wrong with aiokafka's own clients, one test each."""
 
 import asyncio
 import struct

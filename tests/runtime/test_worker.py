@@ -1,6 +1,7 @@
 """The worker's ordinary life, on real Kafka."""
 
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -168,3 +169,11 @@ def test_a_slow_broker_stops_processing_and_then_fetching(tally, intercept, monk
     gate.set()
     tally.settle()
     assert len(processed) == 150
+
+
+def test_a_fetch_that_takes_longer_than_a_transaction_may_is_committed_in_parts(tally):
+    tally.create(tally.lines)
+    tally.produce(tally.lines, [(b"k", bytes(40_000))] * 12)
+    worker = tally.start(on_record=lambda *_: time.sleep(0.2) or ())
+    assert tally.tallies() == {b"k": upto(12)}
+    assert sum(worker.stats.commits.buckets) > 1

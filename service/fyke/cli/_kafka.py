@@ -25,8 +25,9 @@ def kafka_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
         kafka = load_kafka(config)
         if bootstrap is not None:
+            fields: dict[str, Any] = msgspec.structs.asdict(kafka) | {"bootstrap": bootstrap}
             try:
-                kafka = type(kafka)(**msgspec.structs.asdict(kafka) | {"bootstrap": bootstrap})
+                kafka = type(kafka)(**fields)
             except ValueError as error:
                 raise click.BadParameter(str(error), param_hint="--bootstrap") from None
         return command(kafka=kafka, **arguments)

@@ -27,6 +27,7 @@ GROUP, TRANSACTION = 0, 1
 """The kinds of coordinator."""
 
 _REQUESTS_PER_BROKER = 16
+_IDLE_SECONDS = 200  # Load balancers forget a quiet connection without closing it.
 
 
 class Cluster:
@@ -91,8 +92,10 @@ class Cluster:
 
     async def _borrow(self, address: Address) -> Connection:
         while self._idle[address]:
-            if (connection := self._idle[address].pop()).connected():
+            connection = self._idle[address].pop()
+            if connection.connected() and time.monotonic() - connection.used_at < _IDLE_SECONDS:
                 return connection
+            connection.close()
         if self.settings.tls_cert:
             self._tls = tls_context(self.settings)  # Client certificates are renewed in place.
         connection = Connection(*address, self.settings)

@@ -10,6 +10,8 @@ import asyncio
 import os
 import socket
 import ssl
+import sys
+import time
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,6 +26,7 @@ MAX_FRAME_BYTES = 128 << 20
 """Above a broker's default limit on a request, and so on any batch that it could return."""
 
 _LONGEST_STRING = 32767
+_WAKE_BYTES = 1 << 20
 _TLS_ALERT = b"\x15\x03"
 
 
@@ -85,18 +88,31 @@ class _Frames(asyncio.BufferedProtocol):
         self.failure: Exception | None = None
         self._prefix = self._buffer = memoryview(bytearray(4))
         self._filled = 0
+        self._low_water = 1
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        plain = transport.get_extra_info("sslcontext") is None
+        self._socket = (
+            transport.get_extra_info("socket") if plain and sys.platform == "linux" else None
+        )
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._buffer[self._filled :]
 
     def buffer_updated(self, nbytes: int) -> None:
         self._filled += nbytes
-        if self._filled < len(self._buffer):
-            return
-        self._filled = 0
+        if self._filled == len(self._buffer):
+            self._filled = 0
+            self._complete()
+        # A broker sends a large frame in small parts, and waking for each costs more than the copy.
+        missing = len(self._buffer) - self._filled
+        low_water = min(missing, _WAKE_BYTES) if missing > _LONGEST_STRING else 1
+        if low_water != self._low_water and self._socket and not self.failure:
+            self._low_water = low_water
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, low_water)
+
+    def _complete(self) -> None:
         if self._buffer is not self._prefix:
             frame, self._buffer = self._buffer, self._prefix
             if self.waiter and not self.waiter.done():
@@ -139,6 +155,8 @@ class Connection(AIOKafkaConnection):
         self._settings = settings
         self._name = f"Kafka at {host}:{port}"
         self._replies = 0
+        self.used_at = 0.0
+        """When the last reply came, by `time.monotonic`."""
         super().__init__(
             host,
             port,
@@ -200,6 +218,7 @@ class Connection(AIOKafkaConnection):
         try:
             body = request.prepare(self._versions)
         except (kafka.IncompatibleBrokerVersion, NotImplementedError) as error:
+            self.close()
             raise Unsupported(
                 f"{self._name} is of a version that fyke cannot use: {error}"
             ) from None
@@ -227,6 +246,7 @@ class Connection(AIOKafkaConnection):
         finally:
             self._frames.waiter = None
         self._replies += 1
+        self.used_at = time.monotonic()
         return reply
 
     def connected(self) -> bool:

@@ -7,6 +7,8 @@ speak the standard consumer protocol, so Kafka's own tools show their partitions
 
 import asyncio
 import logging
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -68,15 +70,19 @@ class Member:
     async def run(self) -> None:
         """Join, send heartbeats and join again, through any outage, until cancelled."""
         interval = min(self._session_ms / 5000, 0.5)
+        warn_at = time.monotonic() + self._cluster.patience
         while True:
             try:
                 while self._must_join:
                     await self._join()
                 await self._heartbeat()
             except Interrupted as error:
-                log.debug("%s", error)
+                if time.monotonic() > warn_at:
+                    log.warning("out of touch with group %s: %s", self._group, error)
+                    warn_at = math.inf
                 await asyncio.sleep(interval / 2)
                 continue
+            warn_at = time.monotonic() + self._cluster.patience
             if not self._must_join:
                 timer = asyncio.get_running_loop().call_later(interval, self._hurry.set)
                 await self._hurry.wait()

@@ -39,10 +39,9 @@ class Encoder:
         if isinstance(where, int | np.integer):
             self._add(topic, int(where), records)
             return
-        order = np.argsort(
-            where.astype(np.uint16 if self._counts[topic] < 1 << 16 else np.int64), kind="stable"
-        )
         sizes = np.bincount(where)
+        # NumPy sorts narrow integers by radix, in linear time.
+        order = np.argsort(where.astype(np.min_scalar_type(len(sizes))), kind="stable")
         ends = np.cumsum(sizes)
         for number in np.flatnonzero(sizes).tolist():
             rows = order[ends[number] - sizes[number] : ends[number]]
@@ -96,7 +95,7 @@ def _rejection(reject: Reject, room: int) -> tuple[tuple[bytes | None, bytes | N
 
 def _merged(batches: list[Batch], limit: int) -> Iterator[Batch]:
     """Join many small batches into few, since each costs a round trip."""
-    if len(batches) < 4 or sum(len(b.buffer) for b in batches) > _SMALL_BATCH_BYTES * len(batches):
+    if len(batches) < 2 or sum(len(b.buffer) for b in batches) > _SMALL_BATCH_BYTES * len(batches):
         yield from batches
         return
     offset = 0

@@ -46,6 +46,8 @@ class Shared:
     stats: Stats
     confirm: Callable[[], Awaitable[None]]
     """Waits until the group upholds the worker's assignment."""
+    has_garbage: bool = False
+    """A processor was dropped, and an exception's frames may keep it until the next collection."""
     pace: Pace = field(default_factory=Pace)
     allowance: Allowance = field(default_factory=Allowance)
     turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_TURNS_AT_ONCE))
@@ -167,6 +169,7 @@ class Partition:
             await self._turn(work, outbox, final=True)
             await outbox.flush()
         finally:
+            shared.has_garbage = True
             outbox.close()
             while self._feeds:
                 shared.fetcher.remove(self._feeds.pop())

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import ctypes
 import functools
+import os
 import signal
+import sys
 
 from fyke.runtime.jobs import make_jobs
 from fyke.runtime.observe import logs
@@ -20,11 +22,15 @@ def serve(settings: Settings) -> None:
     """Run one worker until SIGTERM or SIGINT."""
     logs.configure(settings.log)
     _reuse_memory()
-    asyncio.run(_serve(settings))
-
-
-async def _serve(settings: Settings) -> None:
+    # While rules compile in Python, each return from a kernel or a socket waits this long.
+    sys.setswitchinterval(0.0005)
     stats = Stats()
+    asyncio.run(_serve(settings, stats))
+    if stats.busy_seconds():
+        os._exit(0)  # An orderly exit would take the compiler apart under the thread that uses it.
+
+
+async def _serve(settings: Settings, stats: Stats) -> None:
     homes_of = settings.learn.input if settings.learn else None
     worker = Worker(settings.kafka, functools.partial(make_jobs, settings), stats, homes_of)
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fyke.core.errors import StateError
-from fyke.core.records import Records
+from fyke.core.records import Records, select
 from fyke.kafka.decode import MAX_INFLATED_RECORD_BYTES, Piece
 from fyke.kafka.fetch import Fetched
 from fyke.kafka.writer import Write
@@ -33,6 +33,8 @@ _QUIET_AFTER = 2.0
 _BUSY_TICK = 0.001
 _CHECKPOINT_SHARE = 0.1
 _LONGEST_INTERVAL = 0.8
+_FIRST_SLICE_BYTES = 64 << 10
+_HELD_BYTES = 256 << 10
 
 
 @dataclass
@@ -81,6 +83,7 @@ class Work:
         self._has_state = False
         self._counts: Counter[tuple[str, str]] = Counter()
         self._written = False
+        self._slice_bytes = _FIRST_SLICE_BYTES
         self._checkpoint_at = self._tick_at = self._status_at = self._checkpoint_seconds = 0.0
         self._active_at = time.monotonic()
         self.offsets: dict[str, int] = {}
@@ -131,8 +134,7 @@ class Work:
         for fetched in fetches:
             if fetched.lost:
                 yield from self._gap(fetched)
-            for piece in fetched.pieces():
-                # One fetch can inflate to minutes of work, which no transaction could outlast.
+            for piece in self._slices(fetched):
                 overdue = time.monotonic() - max(self._checkpoint_at, began) > _LONGEST_INTERVAL
                 if overdue and not self.committing:
                     yield (yield from self._checkpoint())
@@ -143,7 +145,30 @@ class Work:
         if final or (now >= self._commit_at(caught_up) and not self.committing):
             yield (yield from self._checkpoint())._replace(last=True)
         else:
-            yield Load(self._encoder.drain(), last=True)
+            # A little output waits for its commit, and then shares that round trip.
+            worth_sending = self._encoder.size > _HELD_BYTES
+            yield Load(self._encoder.drain() if worth_sending else [], last=True)
+
+    def _slices(self, fetched: Fetched) -> Iterator[Piece]:
+        """Yield a fetch in parts that are each done with in a moment.
+
+        A transaction can end only between two parts, and with rules that match every byte a whole
+        fetch could outlast its timeout. So parts start small and grow while they are quick.
+        """
+        for piece in fetched.pieces():
+            records = piece.records
+            done, total = 0, len(records.offset)
+            while True:
+                count = max(self._slice_bytes * total // max(len(records.data), 1), 1)
+                began, end = time.monotonic(), min(done + count, total)
+                after = piece.next_offset if end == total else int(records.offset[end])
+                yield Piece(select(records, slice(done, end)), after, piece.oversized)
+                if time.monotonic() - began > _LONGEST_INTERVAL:
+                    self._slice_bytes = max(self._slice_bytes // 4, _FIRST_SLICE_BYTES)
+                elif end < total:
+                    self._slice_bytes *= 2
+                if (done := end) == total:
+                    break
 
     def _pending(self) -> bool:
         assert self._progress

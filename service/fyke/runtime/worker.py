@@ -151,13 +151,14 @@ class Worker:
             self._release(place)
         for topic, number in sorted(places - self._owned.keys()):
             partition = Partition(self._jobs[topic], number, self._shared)
-            task = self._spawn(self._own(partition, self._released.pop((topic, number), None)))
+            task = self._spawn(self._own(partition, self._released.get((topic, number))))
             self._owned[topic, number] = partition, task
             self._stats.partitions[topic, number] = partition.stats
 
     async def _own(self, partition: Partition, previous: asyncio.Task[None] | None) -> None:
         if previous:
             await asyncio.wait([previous])
+            del previous
         await partition.run()
 
     def _release(self, place: Place) -> None:
@@ -166,8 +167,14 @@ class Worker:
         partition.stop()
         deadline = 0.0 if partition.stats.restoring else RELEASE_SECONDS
         timer = asyncio.get_running_loop().call_later(deadline, task.cancel)
-        task.add_done_callback(lambda _: timer.cancel())
         self._released[place] = task
+
+        def ended(_: object) -> None:
+            timer.cancel()
+            if self._released.get(place) is task:
+                del self._released[place]
+
+        task.add_done_callback(ended)
 
     async def _leave(self) -> None:
         partitions = [partition for partition, _ in self._owned.values()]
@@ -208,6 +215,9 @@ class Worker:
         partitions = [partition for partition, _ in self._owned.values()]
         for partition in partitions:
             partition.stats.lag = partition.lag()
+        if self._shared.has_garbage:
+            self._shared.has_garbage = False
+            await self._thread.run(gc.collect)
         active = sum(time.monotonic() - partition.committed_at < 1 for partition in partitions)
         pace = self._shared.pace
         pace.eager_commits = min(
