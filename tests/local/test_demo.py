@@ -3,7 +3,7 @@ import random
 import re
 from contextlib import closing
 
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from fyke.local.demo.matches import Matches
 from fyke.local.demo.remedies import Remedies
@@ -41,7 +41,7 @@ def test_traffic_alone_flows_until_it_is_stopped():
         closing(Consumer({"bootstrap.servers": bootstrap, "group.id": "test"})) as consumer,
     ):
         for topic in [*waiting, "fyke.policies"]:
-            consumer.list_topics(topic, 60)
+            Producer({"bootstrap.servers": bootstrap}).list_topics(topic, 60)  # This makes it.
         consumer.assign([TopicPartition(topic, n, 0) for topic in waiting for n in range(4)])
         traffic = Tethered([*FYKE, "demo", "--traffic", bootstrap])
         while waiting and traffic.poll() is None:

@@ -1,17 +1,17 @@
 """The second scene: an agent in RiverSwim, acting on the policies that the worker publishes."""
 
-from typing import Any
-
 import numpy as np
 from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.panel import Panel
 from rich.text import Text
 
+from fyke.agent import Agent
 from fyke.learning.tasks import river_swim
 from fyke.local.demo.scene import ACCENT, PolicyScene, Stage, Verdict
 
 MODEL = "river"
 _STEPS = 6000
+_AHEAD = 300
 _STATES = range(6)
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS = 4
@@ -20,16 +20,19 @@ _CHART_ROWS = 4
 class River(PolicyScene):
     """Drifting left pays 5 at once. Only a long swim against the current finds the 10,000."""
 
-    def __init__(self, stage: Stage, agent: Any) -> None:
+    def __init__(self, stage: Stage, agent: Agent) -> None:
         self._task = river_swim()
         super().__init__(stage, MODEL, self._task.matrices(), _STEPS)
         self._agent = agent
+        self._learned_before = agent.updates
         self._rng = np.random.default_rng(stage.rng.getrandbits(64))
         self._state = self._task.start(self._rng)
         self._rewards: list[float] = []
 
     def advance(self, share: float) -> None:
-        while len(self._rewards) < share * self.updates:
+        # The agent stays close to its policy, so that a slow machine delays it and no more.
+        learned = self._agent.updates - self._learned_before
+        while len(self._rewards) < min(share * self.updates, 1.3 * learned + _AHEAD):
             choice = self._agent.act(self._state)
             action = self.actions.index(choice.action)
             reward, self._state = self._task.step(self._state, action, self._rng)

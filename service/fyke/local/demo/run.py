@@ -16,7 +16,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-import fyke
+from fyke.agent import Agent
 from fyke.core import jit
 from fyke.core.errors import FykeError
 from fyke.local.broker import Cluster
@@ -74,7 +74,8 @@ def send_traffic(bootstrap: str, seed: int | None) -> None:
     with _agent(stage) as agent:
         while True:
             scenes = [Matches(stage, _TRAFFIC_ROUND_SECONDS), river.River(stage, agent)]
-            for _ in _advancing([*scenes, Remedies(stage)], _TRAFFIC_ROUND_SECONDS):
+            overtimes = _advancing([*scenes, Remedies(stage)], _TRAFFIC_ROUND_SECONDS)
+            while next(overtimes) < 0:
                 time.sleep(_FRAME_SECONDS)
             if stage.producer.flush(_ANSWER_SECONDS):
                 raise FykeError(f"Kafka at {bootstrap} does not take the demo's traffic")
@@ -105,10 +106,10 @@ def _client(bootstrap: str) -> dict[str, object]:
     return {"bootstrap.servers": bootstrap, "logger": logging.getLogger("librdkafka")}
 
 
-def _agent(stage: Stage) -> "fyke.Agent":
+def _agent(stage: Stage) -> Agent:
     assert stage.settings.learn is not None
     actions = list(stage.settings.learn.model[river.MODEL].action_names)
-    return fyke.Agent(stage.bootstrap, river.MODEL, actions=actions)
+    return Agent(stage.bootstrap, river.MODEL, actions=actions)
 
 
 def _outputs(stage: Stage) -> Consumer:
@@ -126,14 +127,14 @@ def _outputs(stage: Stage) -> Consumer:
     return consumer
 
 
-def _advancing(scenes: Sequence[Scene], seconds: float) -> Iterator[None]:
-    """Spread the scenes' traffic over `seconds`, yielding after each part."""
-    start, share = time.monotonic(), 0.0
-    while share < 1:
-        share = min(1.0, (time.monotonic() - start) / seconds)
+def _advancing(scenes: Sequence[Scene], seconds: float) -> Iterator[float]:
+    """Spread the scenes' traffic over `seconds`. Yield the time past that, negative at first."""
+    start = time.monotonic()
+    while True:
+        elapsed = time.monotonic() - start
         for scene in scenes:
-            scene.advance(share)
-        yield
+            scene.advance(min(1.0, elapsed / seconds))
+        yield elapsed - seconds
 
 
 def _play(
@@ -145,22 +146,18 @@ def _play(
     finished: Sequence[Scene] = (),
 ) -> None:
     """Show scenes until they are answered. `finished` ones still see what comes out too late."""
-
-    def frame() -> None:
-        worker.check()
-        for message in outputs.consume(100_000, _FRAME_SECONDS):
-            if value := not message.error() and message.value():
-                record = msgpack.unpackb(value)
-                for scene in [*finished, *scenes]:
-                    scene.see(record)
-        live.refresh()
-
     with Live(Group(*scenes), console=console, auto_refresh=False) as live:
-        for _ in _advancing(scenes, seconds):
-            frame()
-        deadline = time.monotonic() + _ANSWER_SECONDS
-        while not all(scene.answered() for scene in scenes) and time.monotonic() < deadline:
-            frame()
+        for overtime in _advancing(scenes, seconds):
+            worker.check()
+            for message in outputs.consume(100_000, _FRAME_SECONDS):
+                if value := not message.error() and message.value():
+                    record = msgpack.unpackb(value)
+                    for scene in [*finished, *scenes]:
+                        scene.see(record)
+            live.refresh()
+            answered = all(scene.answered() for scene in scenes)
+            if overtime >= (0 if answered else _ANSWER_SECONDS):
+                break
     if not console.is_terminal:
         console.line()
 
