@@ -24,7 +24,7 @@ def scan(tmp_path, monkeypatch):
     (tmp_path / "d/e").mkdir(parents=True)
     for name, text in {"a": LOG, "b": b"nothing\n", "d/e/c": LOG[3:], "empty": b""}.items():
         (tmp_path / name).write_bytes(text)
-    return lambda *args, stdin=b"": CliRunner().invoke(command, args, stdin, catch_exceptions=False)
+    return lambda *args: CliRunner().invoke(command, args, catch_exceptions=False)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,13 @@ def test_secrets_are_masked_in_every_form(scan, tmp_path, more):
     (tmp_path / "s").write_text("login pw=hunter2 ok\n")
     done = scan("-e", "login.*", "--rules", "r.jsonl", *more, "s")
     assert "login" in done.stdout and "hunter2" not in done.stdout
+
+
+def test_a_line_longer_than_the_history_says_so(scan, tmp_path):
+    line = "x" * 70_000 + " hit"
+    (tmp_path / "long").write_text(line)
+    assert scan("-e", "hit", "long").stdout.endswith("xx hit [cut]\n")
+    assert scan("-e", "hit", "--history=100000", "long").stdout == line + "\n"
 
 
 def test_fields_of_json_lines(scan, tmp_path):

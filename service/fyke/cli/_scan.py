@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from fyke.cli._scan_output import Chain, Counts, Json, Lines, Names, Quiet, Report, Steps
 from fyke.cli._scan_screen import Screen
 from fyke.core.errors import FykeError
-from fyke.findings.finder import Finder
+from fyke.findings.finder import HISTORY, Finder
 from fyke.findings.rule import Rule
 from fyke.processors.scan.files import Failed, FileScanner, Found, Skipped
 from fyke.processors.scan.printing import Printer, Style
@@ -43,6 +43,7 @@ class Options:
     errors: int | None
     report: str | None
     scope: str | None
+    history: int | None
     as_bytes: bool
     framing: Literal["chunks", "records"] | None
     field: str | None
@@ -74,7 +75,8 @@ def run(options: Options) -> int:
     settings = _settings(options)
     source = _source(options, settings)
     utf8 = not options.as_bytes and (settings is None or settings.utf8)
-    finder = compile_rules(_rules(options, settings), utf8)
+    history = options.history or (settings.history if settings else HISTORY)
+    finder = compile_rules(_rules(options, settings), utf8, history)
     threads = options.threads or min(_cores(), _MOST_THREADS)
     scanner = FileScanner(finder, source, threads)
     names = list(_files(options))

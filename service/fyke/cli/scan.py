@@ -25,6 +25,9 @@ _FILE = click.Path(path_type=Path)
     "--report", type=click.Choice(["ends", "matches", "lines"]), help="For --json, of every rule."
 )
 @click.option("--scope", type=click.Choice(["stream", "line"]), help="Of every rule.")
+@click.option(
+    "--history", type=click.IntRange(16, 1 << 24), metavar="BYTES", help="The longest text shown."
+)
 @click.option("--bytes", "as_bytes", is_flag=True, help="Each byte is a character; no UTF-8.")
 @click.option(
     "--framing",

@@ -52,6 +52,8 @@ class ScanSettings(Struct, forbid_unknown_fields=True, frozen=True):
     format: Format = "msgpack"
     idle_close: str = "7d"
     utf8: bool = True
+    history: Annotated[int, Meta(ge=16, le=1 << 16)] = 1 << 16
+    """The longest text of a finding, in bytes. With more, one might not fit in a record."""
     steps: Name | None = None
     """Where rules with `emit` send their events. By default `learn.steps`."""
     chain: ChainSettings | None = None

@@ -78,6 +78,17 @@ def test_good_guesses_are_not_scanned_again(tmp_path, monkeypatch):
     assert all(verdict is not None for verdict in verdicts)
 
 
+def test_a_file_that_is_rotated_is_not_mixed_with_the_next(tmp_path):
+    (path := tmp_path / "log").write_bytes(b"old\n" * 20_000)
+    scanner = files.FileScanner(Finder(["old", "new"]), InputSettings("-", "chunks"), 2)
+    for _, items in scanner.scan([str(path)]):
+        path.rename(tmp_path / "log.1")
+        path.write_bytes(b"new\n" * 20_000)
+        *found, last = items
+    assert "replaced" in last.reason
+    assert not any(item.events.rule.any() for item in found)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_lines_are_those_of_python(tmp_path, seed):
     text = "".join(random.Random(seed).choices([*WORDS, "\r", "y" * 2000], k=500)).encode()

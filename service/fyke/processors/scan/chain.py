@@ -26,6 +26,7 @@ from fyke.settings.scan import ChainSettings
 VERSION = 1
 PUBLISH_MS = 1000
 
+_RULES_PER_SECOND = 250
 _NAMES_BYTES = 300_000
 _MOST_PUBLISHED = 12_000
 _STORED_AT_ONCE = 4096
@@ -150,10 +151,9 @@ class ChainProcessor(Processor):
         return ()
 
     def tick(self, now: int, caught_up: bool) -> Iterator[Output]:
-        if (
-            self._chain.steps > self._published_steps
-            and abs(now - self._published_at) >= PUBLISH_MS
-        ):
+        # The steady state of a large chain takes a good part of a second.
+        interval = PUBLISH_MS * (1 + self._chain.chain.size // _RULES_PER_SECOND)
+        if self._chain.steps > self._published_steps and abs(now - self._published_at) >= interval:
             self._version += 1
             self._published_steps, self._published_at, self._changed = self._chain.steps, now, True
             record = self._encode(self._chain.record() | {"version": self._version})

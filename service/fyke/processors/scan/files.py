@@ -79,6 +79,7 @@ class _Part(NamedTuple):
     stop: int | None = None
     """None for the last part, which closes the stream."""
     can_block: bool = False
+    inode: int = 0
 
 
 _Run = tuple[_Part, Future[Iterable[_Item]] | None]
@@ -117,7 +118,7 @@ class FileScanner:
                 self._stopped = True
 
     def _parts(self, number: int, name: str) -> Iterator[_Part]:
-        cuts = [(0, 0)]
+        cuts, inode = [(0, 0)], 0
         try:
             found = os.stat(name) if name != "-" else None
             if found is None or not stat.S_ISREG(found.st_mode):
@@ -125,12 +126,13 @@ class FileScanner:
                 return
             if self._threads > 1 and found.st_size >= 2 * SMALLEST_PART:
                 with open(name, "rb") as file:
+                    inode = os.fstat(file.fileno()).st_ino
                     cuts += self._cuts(file, found.st_size)
         except OSError:
             pass  # reading the file meets the same error, and reports it in its turn
         stops = [*(start for _, start in cuts[1:]), None]
         for (guess_from, start), stop in zip(cuts, stops, strict=True):
-            yield _Part(number, name, guess_from, start, stop)
+            yield _Part(number, name, guess_from, start, stop, inode=inode)
 
     def _cuts(self, file: BufferedReader, size: int) -> Iterator[tuple[int, int]]:
         """Yield where to start guessing and where to cut, for each part but the first."""
@@ -215,6 +217,8 @@ class FileScanner:
             streams = Uncolored(finder.streams(), self._source.strip_colors)
             with ExitStack() as stack:
                 file = raw = stack.enter_context(sources.open_raw(part.name))
+                if part.inode and os.fstat(raw.fileno()).st_ino != part.inode:
+                    raise FykeError("the file was replaced while it was being read")
                 if part.start:
                     if state is not None:
                         streams.load(_SLOT, *state)

@@ -36,9 +36,9 @@ def for_input(rules: Sequence[Rule], topic: str) -> list[Rule]:
     ]
 
 
-def compile_rules(rules: Sequence[Rule], utf8: bool) -> Finder:
+def compile_rules(rules: Sequence[Rule], utf8: bool, history: int) -> Finder:
     """Return a finder, unless a rule would report every position of every text."""
-    finder = Finder(rules, utf8=utf8)
+    finder = Finder(rules, utf8, history=history)
     for rule, everywhere in zip(rules, finder.matches_everywhere, strict=True):
         if everywhere:
             raise RuleError(
@@ -53,7 +53,7 @@ class Ruleset:
 
     def __init__(self, rules: Sequence[Rule], settings: ScanSettings, steps_format: str) -> None:
         self.rules = rules
-        self.finder = compile_rules(rules, settings.utf8)
+        self.finder = compile_rules(rules, settings.utf8, settings.history)
         self.matches = MatchWriter(self.finder, settings.format)
         self.signals = None
         if any(rule.emit for rule in rules):
