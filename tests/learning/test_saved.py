@@ -79,10 +79,10 @@ def doubles(*numbers):
 
 FORMAT_1 = [
     (b"taxi#i" + bytes(8), bytes.fromhex("0900000000000000311cbc77ce736fc2")),
-    (b"taxi#m", doubles(2, 1.5, 1.5, 1, 0, 0, 0, 2, 2, 0, 2, 0, 0)),
-    (b"taxi#r\xa1a", b"\x00\x00\x00\x00\x00\x00" + doubles(0, 0, 0, 0, 1, 1, 0, 0.5)),
-    (b"taxi#r\xcd\x01\x00", b"\x01\x00\x00\x00\x00\x01" + doubles(1, 1, 0, 1, 0, 0, 0, 0)),
-    (b"taxi#e\x01\x00\xa1a\xcd\x01\x00", doubles(1, 0)),
+    (b"taxi#m", doubles(2, 1.5, 2, 1, 0, 0, 0, 2, 2, 0, 2, 0, 0)),
+    (b"taxi#r\xa1a", b"\x00\x00\x00\x00\x00\x00" + doubles(0, 0, 0, 0, 0, 1, 1, 0.5, 0, 1)),
+    (b"taxi#r\xcd\x01\x00", b"\x01\x00\x00\x00\x00\x01" + doubles(1, 1, 1, 0, 1, 0, 0, 0, 0, 0)),
+    (b"taxi#e\x01\x00\xa1a\xcd\x01\x00", doubles(1)),
 ]
 OPTIONS = parse({"algorithm": "rmax", "actions": 2, "gamma": 0.5, "reward_range": [0, 1]})
 
@@ -123,8 +123,8 @@ def test_format_1_of_the_other_tables(options, cells, q):
         ((b"taxi#r\xa5a", FORMAT_1[2][1]), "no state"),
         ((b"taxi#r\xa1\xff", FORMAT_1[2][1]), "UTF-8"),
         ((b"taxi#r\xa1a", FORMAT_1[3][1]), "one place"),
-        ((b"taxi#e\x02\x00\x01\x01", doubles(1, 0)), "action is unknown"),
-        ((b"taxi#e\x00\x00\x01\x01", doubles(1, 0)), "more successors"),
+        ((b"taxi#e\x02\x00\x01\x01", doubles(1)), "action is unknown"),
+        ((b"taxi#e\x00\x00\x01\x01", doubles(1)), "more successors"),
         ((b"taxi#i\x01" + bytes(7), bytes(8)), "ids overlap"),
         ((b"taxi#z", b""), "unknown kind"),
         ((b"taxi#", b""), "cut short"),

@@ -10,6 +10,7 @@ import numpy as np
 from fyke.core.jit import kernel
 from fyke.core.records import Bytes, Floats, Ints
 from fyke.learning.index import Rows
+from fyke.learning.prefetch import AHEAD, prefetch
 from fyke.learning.table import COUNT, Table, count_try, note_masks, tally
 from fyke.learning.transitions import Transitions
 
@@ -23,6 +24,8 @@ def learn(
 ) -> None:
     """Learn a block by Welford's method, with weights that fade by `keep` at each visit."""
     for i in range(start, stop):
+        if i + AHEAD < stop:
+            prefetch(table.cells, rows[i + AHEAD - start, 0], 8 * FIELDS * b.action[i + AHEAD] + 16)
         if verdict[i]:
             continue
         model = b.model[i] if len(b.model) else 0

@@ -87,8 +87,7 @@ class Chain:
         if previous.min(initial=0) < 0 or counts.min(initial=1) < 1:
             raise ValueError("a stored step needs a node to come from, and a count")
         self._fit(previous, following)
-        weights = np.column_stack([counts, np.zeros(len(counts))])
-        self._links = links.put(self._links, previous, following, weights)
+        self._links = links.put(self._links, previous, following, counts.astype(float))
         nodes = np.unique(previous)
         owners, slots = links.listed(self._links, nodes)
         self._totals[nodes] = np.bincount(owners, self._links.slots["weight"][slots])[nodes]

@@ -1,13 +1,11 @@
 """The model of R-max and MBIE-EB, which is made of counts, and the values planned on it.
 
-Every state has two values: an optimistic one to explore by, and a cautious one to exploit by. A
-pair keeps, for each, the sum of its successors' values, weighted by how often each followed. A
-state keeps links to the pairs that have led to it. When its value moves, the difference is pushed
-along these links into the sums, and their states are queued. So a plan touches only what new data
-disturbs, and when the queue is empty no state is further than `slack` from its own backup.
+A pair has a link to each state that has followed it, weighted by how often, and a state has a link
+back to each state that has led to it. Every state has two values: an optimistic one to explore by,
+and a cautious one to exploit by. A state whose backup may differ from its values is in a queue.
 
 With forgetting, what a state has taught fades at each visit to it. The fading is applied late: a
-pair's numbers are as of its last try, and a link's weight is as of its stamp.
+pair's numbers are as of its LAST try. Its links do not shrink; the UNIT that a try adds grows.
 """
 
 import math
@@ -18,16 +16,21 @@ import numpy as np
 from fyke.core.jit import kernel, routine
 from fyke.core.records import Bytes, Floats, Ints
 from fyke.learning.index import Rows
-from fyke.learning.links import Links, link
+from fyke.learning.links import EMPTY, UNSAVED, Links, ask_for, link, slots_of
+from fyke.learning.prefetch import AHEAD, prefetch
 from fyke.learning.table import COUNT, UNPUBLISHED, Table, count_try, note_masks, tally
 from fyke.learning.transitions import TERMINATED, Transitions
 
-WEIGHT, LAST, REWARD, SUMS = range(1, 5)
-FIELDS = 6
+WEIGHT, REWARD, LAST, UNIT, WORTH = range(1, 6)
+"""A pair's fields. From WORTH on come its two values, as last worked out."""
+FIELDS = 7
 HOPEFUL, CAUTIOUS = 0, 1
 HEAD, WAITING = 0, 1
 QUEUED = 4
+"""A bit of a row's mark."""
+PUBLISHED_WITHIN = 1e-7
 _ROUNDING = 4e-15
+_LARGEST_UNIT = 1e50
 
 
 class Terms(NamedTuple):
@@ -42,10 +45,12 @@ class Terms(NamedTuple):
     fading: float
     """The logarithm of what remains after a visit."""
     slack: float
+    """How far a value may be from its backup."""
+    span: float
 
 
 class Plan(NamedTuple):
-    """The values as last pushed, and a ring of the rows that may be out of date."""
+    """The values of the states, and a ring of the rows that may be out of date."""
 
     values: Floats
     queue: Rows
@@ -55,7 +60,7 @@ class Plan(NamedTuple):
 @routine
 def enqueue(plan: Plan, marks: Bytes, row: int) -> None:
     if not marks[row] & QUEUED:
-        marks[row] |= QUEUED | UNPUBLISHED
+        marks[row] |= QUEUED
         at = plan.ring[HEAD] + plan.ring[WAITING]
         plan.queue[np.uint64(at - len(plan.queue) if at >= len(plan.queue) else at)] = row
         plan.ring[WAITING] += 1
@@ -70,48 +75,83 @@ def _visits(cells: Floats, row: int, terms: Terms) -> float:
 
 
 @routine
-def _faded(weight: float, since: float, now: float, terms: Terms) -> float:
-    return weight * math.exp(terms.fading * (now - since)) if terms.fading else weight
+def share(cells: Floats, row: int, action: int, terms: Terms) -> float:
+    """Return what turns the weight of a tried pair's link into its discounted probability."""
+    return terms.gamma / (cells[row, action, WEIGHT] * cells[row, action, UNIT])
 
 
 @routine
-def _worth(
-    cells: Floats, row: int, action: int, visits: float, terms: Terms
+def _differ(new: float, old: float, slack: float) -> bool:
+    return abs(new - old) > slack + _ROUNDING * abs(new)
+
+
+@routine(forceinline=False)
+def backup(
+    table: Table, onward: Links, values: Floats, terms: Terms, row: int, greedy: Ints
 ) -> tuple[float, float, bool]:
-    """Return a pair's two values, and whether the optimistic one rests on its counts."""
-    weight = cells[row, action, WEIGHT]
-    if not weight:
-        return terms.ceiling, terms.floor, False
-    share, reward = 1 / weight, cells[row, action, REWARD]
-    cautious = (reward + terms.gamma * cells[row, action, SUMS + CAUTIOUS]) * share
-    weight = _faded(weight, cells[row, action, LAST], visits, terms)
-    if weight < terms.enough:
-        return terms.ceiling, cautious, False
-    hopeful = (reward + terms.gamma * cells[row, action, SUMS + HOPEFUL]) * share
-    if terms.bonus:
-        hopeful += terms.bonus / math.sqrt(weight)
-    return hopeful, cautious, True
+    """Work out a row's pairs. Return what its two values lack, and whether that is too much.
 
-
-@routine
-def backup(table: Table, row: int, terms: Terms) -> tuple[float, float, int, int]:
-    """Return a state's two values, and the action behind each, or -1 if that is a constant."""
+    `greedy` is left with the action behind each value, or -1 where that is a constant.
+    """
+    cells, actions, at = table.cells, np.uint64(table.cells.shape[1]), np.uint64(row)
     hopeful = cautious = -np.inf
     bold = safe = -1
-    visits = _visits(table.cells, row, terms)
-    for action in range(table.cells.shape[1]):
-        if not (table.masked and table.blocked[row, action]):
-            high, low, trusted = _worth(table.cells, row, action, visits, terms)
-            bold = (action if trusted else -1) if high > hopeful else bold
-            safe = action if low > cautious else safe
-            hopeful, cautious = max(hopeful, high), max(cautious, low)
-    return hopeful, cautious, bold, safe
+    visits, moved = _visits(cells, at, terms), False
+    for action in range(actions):
+        weight = cells[at, action, WEIGHT]
+        high, low, trusted, choice = terms.ceiling, terms.floor, False, -1
+        if weight:
+            highs = lows = 0.0
+            for slot in slots_of(onward, at * actions + action):
+                following = np.uint32(max(onward.slots[slot].key, np.int32(0)))
+                highs += onward.slots[slot].weight * values[following, HOPEFUL]
+                lows += onward.slots[slot].weight * values[following, CAUTIOUS]
+            reward, scale = cells[at, action, REWARD] / weight, share(cells, at, action, terms)
+            if terms.fading:
+                weight *= math.exp(terms.fading * (visits - cells[at, action, LAST]))
+            trusted, low, choice = weight >= terms.enough, reward + scale * lows, np.int64(action)  # type: ignore[assignment]
+            high = reward + scale * highs if trusted else high
+            if terms.bonus and trusted:
+                high += terms.bonus / math.sqrt(weight)
+        moved |= _differ(high, cells[at, action, WORTH + HOPEFUL], PUBLISHED_WITHIN)
+        moved |= _differ(low, cells[at, action, WORTH + CAUTIOUS], PUBLISHED_WITHIN)
+        if moved or table.marks[at] & UNPUBLISHED:
+            cells[at, action, WORTH + HOPEFUL], cells[at, action, WORTH + CAUTIOUS] = high, low
+        if not (table.masked and table.blocked[at, action]):
+            bold = (choice if trusted else -1) if high > hopeful else bold
+            safe = choice if low > cautious else safe
+            hopeful, cautious = (
+                high if high > hopeful else hopeful,
+                low if low > cautious else cautious,
+            )
+    table.marks[at] |= UNPUBLISHED * moved
+    greedy[HOPEFUL], greedy[CAUTIOUS] = bold, safe
+    old_hopeful, old_cautious = values[at, HOPEFUL], values[at, CAUTIOUS]
+    stale = _differ(hopeful, old_hopeful, terms.slack) | _differ(
+        cautious, old_cautious, terms.slack
+    )
+    return hopeful - old_hopeful, cautious - old_cautious, stale
+
+
+@routine(forceinline=False)
+def _fade(pair: Floats, onward: Links, node: int, visits: float, fading: float) -> None:
+    remains = math.exp(fading * (visits - pair[LAST]))
+    pair[WEIGHT], pair[REWARD], pair[LAST] = pair[WEIGHT] * remains, pair[REWARD] * remains, visits
+    if pair[UNIT] < _LARGEST_UNIT * remains:
+        pair[UNIT] /= remains
+        return
+    for slot in slots_of(onward, node):
+        if onward.slots[slot].key != EMPTY:
+            onward.slots[slot].weight *= remains / pair[UNIT]
+            onward.slots[slot].unsaved = onward.nodes[node, UNSAVED] = 1
+    pair[UNIT] = 1
 
 
 @kernel
 def learn(
     table: Table,
-    links: Links,
+    onward: Links,
+    back: Links,
     plan: Plan,
     terms: Terms,
     b: Transitions,
@@ -122,59 +162,42 @@ def learn(
     stop: int,
 ) -> int:
     """Count a block's transitions from `done` on. Return where room ran out, or `stop`."""
-    cells, values = table.cells, plan.values
-    for i in range(done, stop):
+    cells, actions, per_span = table.cells, table.cells.shape[1], 1 / (terms.span or 1)
+    for signed in range(done, stop):
+        i, at = np.uint64(signed), np.uint64(signed - first)
+        if signed + 2 * AHEAD < stop:
+            far, near = np.uint64(2 * AHEAD), np.uint64(AHEAD)
+            prefetch(cells, rows[at + far, 0], 8 * FIELDS * b.action[i + far])
+            prefetch(cells, rows[at + far, 0], 8 * FIELDS * b.action[i + far] + 8 * UNIT)
+            prefetch(onward.nodes, rows[at + far, 0] * actions + b.action[i + far], 0)
+            if not verdict[i + near]:
+                ask_for(onward, rows[at + near, 0] * actions + b.action[i + near])
+                prefetch(back.nodes, rows[at + near, 1], 0)
         if verdict[i]:
             continue
         model = np.uint64(b.model[i] if len(b.model) else 0)
-        row, following, action = rows[i - first, 0], rows[i - first, 1], np.uint64(b.action[i])
-        goes_on, slot = not b.flags[i] & TERMINATED, 0
-        if goes_on:
-            slot = link(links, following, np.int64(row) * cells.shape[1] + b.action[i])
-            if slot < 0:
-                return i
+        row, following, action = rows[at, 0], rows[at, 1], np.uint64(b.action[i])
+        node, slot = row * actions + b.action[i], -1
+        if not b.flags[i] & TERMINATED:
+            slot = link(onward, node, np.int64(following))
+            is_new = slot >= 0 and not onward.slots[np.uint64(slot)].weight
+            if slot < 0 or (is_new and link(back, np.int64(following), np.int64(row)) < 0):
+                return signed
         if table.masked and note_masks(table, b, i, row, following, True):
             enqueue(plan, table.marks, following)
-        count_try(table, model, row, action)
-        pair, visits = cells[row, action], _visits(cells, row, terms)
+        pair, reward = cells[row, action], b.reward[i]
+        if count_try(table, model, row, action) == 1:
+            pair[UNIT] = 1
         if terms.fading:
-            remains = _faded(1.0, pair[LAST], visits, terms)
-            for field in (WEIGHT, REWARD, SUMS + HOPEFUL, SUMS + CAUTIOUS):
-                pair[field] *= remains
-            pair[LAST] = visits
-        weight, target = pair[WEIGHT], b.reward[i]
-        before = (pair[REWARD] + terms.gamma * pair[SUMS + CAUTIOUS]) / weight if weight else 0.0
-        pair[WEIGHT] += 1
-        pair[REWARD] += b.reward[i]
-        if goes_on:
-            edge = links.slots[slot]
-            edge.weight, edge.stamp = _faded(edge.weight, edge.stamp, visits, terms) + 1, visits
-            pair[SUMS + HOPEFUL] += values[following, HOPEFUL]
-            pair[SUMS + CAUTIOUS] += values[following, CAUTIOUS]
-            target += terms.gamma * values[following, CAUTIOUS]
+            _fade(pair, onward, node, _visits(cells, row, terms), terms.fading)
+        weight, unit = pair[WEIGHT] + 1, pair[UNIT]
+        pair[WEIGHT], pair[REWARD] = weight, pair[REWARD] + reward
+        # How far the pair's mean reward and its chance of this outcome have just moved.
+        surprise = abs(reward * weight - pair[REWARD]) * per_span
+        if slot >= 0:
+            onward.slots[np.uint64(slot)].weight += unit
+            surprise += weight - onward.slots[np.uint64(slot)].weight / unit
         enqueue(plan, table.marks, row)
-        tally(table.figures, model, b.reward[i], (target - before) / (weight + 1), b.flags[i])
+        change = surprise / (weight * (weight - 1)) if weight > 1 else 1.0
+        tally(table.figures, model, reward, change, b.flags[i])
     return stop
-
-
-@routine
-def weight_of(pairs: Floats, edge: np.void, terms: Terms) -> float:
-    """Return a link's weight in its pair's sums."""
-    if terms.fading:
-        return _faded(edge.weight, edge.stamp, pairs[np.uint32(edge.key), LAST], terms)
-    return edge.weight
-
-
-@routine
-def differs(new: float, old: float, terms: Terms) -> bool:
-    return abs(new - old) > max(terms.slack, _ROUNDING * abs(new))
-
-
-@kernel
-def describe(cells: Floats, terms: Terms, rows: Ints, hopeful: Floats, cautious: Floats) -> None:
-    """Give every pair of those rows its two values."""
-    for i in range(len(rows)):
-        visits = _visits(cells, rows[i], terms)
-        for action in range(cells.shape[1]):
-            high, low, _ = _worth(cells, rows[i], action, visits, terms)
-            hopeful[i, action], cautious[i, action] = high, low

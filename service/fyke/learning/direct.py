@@ -11,6 +11,7 @@ from fyke.learning.features import Features
 from fyke.learning.index import Rows
 from fyke.learning.learner import BLOCK, Learner
 from fyke.learning.options import LinearOptions, Options, SarsaOptions, TemporalOptions, UcbOptions
+from fyke.learning.table import field
 from fyke.learning.transitions import Transitions
 
 
@@ -33,7 +34,7 @@ class _Temporal(Learner):
         temporal.learn(self._table, *work, self._rates, *self._exploration)
 
     def _describe(self, rows: Ints) -> tuple[Floats, Floats, None]:
-        q = self._table.cells.take(rows, axis=0)[:, :, temporal.Q].copy()
+        q = field(self._table.cells, rows, temporal.Q)
         return q, q, None
 
 
@@ -70,9 +71,8 @@ class Linear(_Temporal):
             numbers, strengths = self._features(batch.vector[block])
             next_numbers, next_strengths = self._features(batch.next_vector[block])
             # Each feature is looked up as if it were a state.
-            flags, model, verdicts = (
-                column[block].repeat(active) for column in (batch.flags, batch.model, verdict)
-            )
+            flags, model = batch.flags[block].repeat(active), batch.model[block].repeat(active)
+            verdicts = verdict[block].repeat(active)
             spread = Transitions(
                 numbers.ravel(), batch.action, batch.reward, next_numbers.ravel(), flags, model
             )

@@ -20,7 +20,7 @@ from fyke.learning.inputs import as_batch, as_numbers, state_column
 from fyke.learning.options import BanditOptions
 from fyke.learning.policy import Policy
 from fyke.learning.screen import Screen
-from fyke.learning.sweeps import System, relax
+from fyke.learning.sweeps import Accelerator, System, relax
 from fyke.learning.transitions import Flags, TransitionError, Transitions
 
 Method = Literal["auto", "importance", "model"]
@@ -37,7 +37,7 @@ class EvaluationError(FykeError, ValueError):
 
 
 class Estimate(NamedTuple):
-    """The mean discounted return from the log's start states. The numbers are None if unsupported."""
+    """The mean discounted return from the log's start states. With a reason, it has no numbers."""
 
     value: float | None
     low: float | None
@@ -245,7 +245,7 @@ def _by_importance(log: _Log, gamma: float, z: float) -> tuple[float, float, flo
     influence = np.bincount(episode, weight * share[time] * (log.reward - means[time]))
     influence -= weight[last] * afterwards[time[last] + 1]
     margin = z * np.sqrt((influence**2).sum())
-    return _widened(discount @ means, margin, unseen + left, log, gamma, active.sum())
+    return _widened(float(discount @ means), margin, unseen + left, log, gamma, active.sum())
 
 
 def _breaks(log: _Log) -> int:
@@ -295,7 +295,7 @@ def _by_model(log: _Log, gamma: float, z: float) -> tuple[float, float, float] |
     pooled = squares.sum() / max(1, len(state) - np.count_nonzero(counts))
     variance = (visits**2 * (squares + pooled) * share**2)[counts > 0].sum()
     variance += values[starts].var() / len(starts)
-    return _widened(first @ values, z * np.sqrt(variance), unseen, log, gamma, 0)
+    return _widened(float(first @ values), z * np.sqrt(variance), unseen, log, gamma, 0)
 
 
 def _fixed_point(rows: Ints, columns: Ints, weights: Floats, b: Floats, gamma: float) -> Floats:
@@ -303,9 +303,12 @@ def _fixed_point(rows: Ints, columns: Ints, weights: Floats, b: Floats, gamma: f
     own = rows == columns
     scale = 1 / (1 - np.bincount(rows[own], weights[own], len(b)))
     order = np.flatnonzero(~own)[rows[~own].argsort(kind="stable")]
-    bounds = np.append(0, np.bincount(rows[order], minlength=len(b)).cumsum())
-    entries = columns[order].astype(np.uint32), (weights * scale[rows])[order]
-    x, enough = np.zeros(len(b)), 1e-10 * np.abs(b).max()
-    for _ in relax(System(bounds, *entries, b * scale), x, gamma, enough, int(50 / (1 - gamma))):
+    sizes = np.bincount(rows[order], minlength=len(b))
+    spans = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum()]).astype(np.uint32)
+    system = System(
+        spans, columns[order].astype(np.uint32), (weights * scale[rows])[order], b * scale
+    )
+    accelerator = Accelerator(np.zeros(len(b)))
+    for _ in relax(system, accelerator, 1e-10 * np.abs(b).max(), int(100 / (1 - gamma))):
         pass
-    return x
+    return accelerator.x

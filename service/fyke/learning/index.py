@@ -1,12 +1,13 @@
 """Gives each state of each model a row, in the order in which they first appear.
 
-A state becomes a code: an integer is its own, and a string has its id in a key table. A hash table
-leads from the model and the code to the row. Its hash is a multiplication by the golden ratio,
-which spreads a dense range of codes with next to no collisions.
+A state becomes two words: an integer or a short string is its own, and a long string has its id in
+a key table. A hash table leads from the model and the words to the row, and for the small integers
+of model 0 a plain array does too. A block is first only looked up, in loops that do nothing else.
+The few states that this misses are then added, in order.
 """
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,9 +16,10 @@ from numpy.typing import NDArray
 from fyke.core import keys, packing
 from fyke.core.jit import kernel, routine
 from fyke.core.keys import Keys, KeyTable
-from fyke.core.memory import grown, load8, trailing_zeros
+from fyke.core.memory import copy, grown, load8, load64, mix, stack_bytes
 from fyke.core.records import Bytes, Ints
 from fyke.core.text import is_utf8
+from fyke.learning.prefetch import prefetch
 from fyke.learning.transitions import (
     ABSENT,
     BAD_STATE,
@@ -31,10 +33,13 @@ from fyke.learning.transitions import (
 Rows = NDArray[np.uint32]
 
 NO_LIMIT = 1 << 62
-_GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
-_APART = 0x2545F4914F6CDD1D
-_SLOT = np.dtype([("code", np.int64), ("tag", np.uint32), ("row", np.uint32)])
+_SLOT = np.dtype([("low", np.int64), ("high", np.int64), ("owner", np.uint32), ("row", np.uint32)])
+_SHORT = 15
+_WHOLE, _LONG = 0, -1
+"""The high word of an integer and of a long string."""
 _FULL = -1
+_UNKNOWN = 0xFFFFFFFF
+_AHEAD = 64
 
 
 class Spans(NamedTuple):
@@ -47,12 +52,14 @@ class Spans(NamedTuple):
 
 class _Arrays(NamedTuple):
     slots: NDArray[np.void]
+    """The owner is one more than the model's number, and 0 in an empty slot."""
+    direct: Rows
     code: Ints
+    """By row: the integer, or the string's id."""
     tag: Rows
-    """Twice the model's number and two, and one more for a string. An empty slot has 0."""
-    rows_of: Ints
-    """How many rows each model has."""
-    count: Ints
+    """By row: twice the model's number, and one more for a string."""
+    counts: Ints
+    """How many rows there are, and then how many each model has."""
     seed: int
 
 
@@ -75,44 +82,120 @@ def as_integer(data: Bytes, start: int, size: int) -> tuple[bool, int]:
 
 
 @routine
-def _search(index: _Arrays, code: int, tag: int) -> int:
-    """Return the slot that holds the state, or the empty one where it belongs."""
-    slots = index.slots
-    mixed = np.uint64(((code ^ index.seed) + tag * _APART) * _GOLDEN)
-    slot = mixed >> np.uint64(64 - trailing_zeros(len(slots)))
-    while (slots[slot].code != code or slots[slot].tag != tag) and slots[slot].tag:
-        slot = slot + np.uint64(1) & np.uint64(len(slots) - 1)
-    return slot
+def _words(texts: Keys, data: Bytes, value: int, size: int) -> tuple[int, int]:
+    """Return a state's two words. A long string that is not in `texts` has the id -1."""
+    if size < 0:
+        return value, _WHOLE
+    if size and load8(data, value) <= ord("9"):
+        is_integer, integer = as_integer(data, value, size)
+        if is_integer:
+            return integer, _WHOLE
+    if size > _SHORT:
+        return keys.find(texts, data, value, size), _LONG
+    source, start = data, value
+    if value + 16 > len(data):
+        source, start = stack_bytes(16), 0
+        copy(source, 0, data, value, size)
+    low = load64(source, start) & ((1 << 8 * size) - 1 if size < 8 else -1)
+    high = load64(source, start + 8) & (1 << 8 * max(size - 8, 0)) - 1
+    return low, high | size + 1 << 56
+
+
+@routine
+def _first_slot(slots: NDArray[np.void], seed: int, low: int, high: int, owner: int) -> int:
+    mixed = mix(low ^ seed, 0x2545F4914F6CDD1D) ^ high ^ owner << 32
+    return mix(mixed, 0x5851F42D4C957F2D) & len(slots) - 1
+
+
+@routine
+def _search(slots: NDArray[np.void], at: int, low: int, high: int, owner: int) -> Any:
+    """From `at` on, return the slot that holds the state, or the empty one where it belongs."""
+    while True:
+        slot = slots[np.uint64(at)]
+        if not (slot.low ^ low | slot.high ^ high | slot.owner ^ owner) or not slot.owner:
+            return slot
+        at = at + 1 & len(slots) - 1
 
 
 @routine(forceinline=False)
-def _row(
+def _add(
     index: _Arrays, texts: Keys, data: Bytes, model: int, code: int, size: int, limit: int
 ) -> int:
     """Return a state's row, which may be new, or else _FULL or minus a verdict."""
-    tag, may_add = 2 * model + 2, index.rows_of[model] < limit
-    if size >= 0:
-        start = code
-        is_integer, code = as_integer(data, start, size)
-        if not is_integer:
-            tag += 1
-            code = keys.find(texts, data, start, size)
-            if code < 0 and not is_utf8(data, start, size):
-                return -BAD_STATE
-            if code < 0 and may_add:
-                code = keys.add(texts, data, start, size)
-            if code < 0:
-                return _FULL if may_add else -TOO_MANY_STATES
-    slot = index.slots[_search(index, code, tag)]
-    if not slot.tag:
-        row = index.count[0]
-        if not may_add or row == len(index.code):
-            return _FULL if may_add else -TOO_MANY_STATES
-        slot.code, slot.tag, slot.row = code, tag, row
-        index.code[row], index.tag[row] = code, tag
-        index.count[0] += 1
-        index.rows_of[model] += 1
-    return np.int64(slot.row)
+    slots, row, (low, high) = index.slots, index.counts[0], _words(texts, data, code, size)
+    slot = _search(
+        slots, _first_slot(slots, index.seed, low, high, model + 1), low, high, model + 1
+    )
+    if slot.owner:
+        return np.int64(slot.row)  # type: ignore[return-value]
+    if high != _WHOLE and not is_utf8(data, code, size):
+        return -BAD_STATE
+    if index.counts[model + 1] >= limit:
+        return -TOO_MANY_STATES
+    code = low if high == _WHOLE else keys.add(texts, data, code, size)
+    if row == len(index.code) or (high != _WHOLE and code == keys.FULL):
+        return _FULL
+    if high == _LONG:
+        low = code
+        slot = _search(
+            slots, _first_slot(slots, index.seed, low, high, model + 1), low, high, model + 1
+        )
+    slot.low, slot.high, slot.owner, slot.row = low, high, model + 1, row
+    index.code[row], index.tag[row] = code, 2 * model + (high != _WHOLE)
+    if high == _WHOLE and model == 0 and 0 <= code < len(index.direct):
+        index.direct[code] = row
+    index.counts[0] += 1
+    index.counts[model + 1] += 1
+    return row
+
+
+@routine(forceinline=False)
+def _look_up(
+    index: _Arrays,
+    texts: Keys,
+    b: Transitions,
+    verdict: Bytes,
+    rows: Rows,
+    first: int,
+    done: int,
+    stop: int,
+    side: int,
+    work: Ints,
+) -> bool:
+    """Fill one column of `rows`, with _UNKNOWN where need be. Tell whether there was any."""
+    values, sizes = (b.next_state, b.next_state_size) if side else (b.state, b.state_size)
+    ends, slots, missed = TERMINATED * side, index.slots, False
+    if not (len(sizes) or len(b.model)):
+        direct, highest = index.direct, np.uint32(0)
+        for signed in range(done, stop):
+            i, at, value = (
+                np.uint64(signed),
+                np.uint64(signed - first),
+                np.uint64(values[np.uint64(signed)]),
+            )
+            row = direct[value] if value < np.uint64(len(direct)) else np.uint32(_UNKNOWN)
+            rows[at, np.uint64(side)] = row = rows[at, 0] if b.flags[i] & ends else row
+            highest = max(highest, row)
+        if highest != _UNKNOWN:
+            return False
+    for start in range(done, stop, _AHEAD):
+        count = np.uint64(min(_AHEAD, stop - start))
+        for j in range(count):
+            i, low, high, owner = np.uint64(start) + j, 0, 0, 0
+            if not (verdict[i] or b.flags[i] & ends):
+                low, high = _words(texts, b.data, values[i], sizes[i] if len(sizes) else INTEGER)
+                owner = b.model[i] + 1 if len(b.model) else 1
+            slot = _first_slot(slots, index.seed, low, high, owner)
+            work[j, 0], work[j, 1], work[j, 2], work[j, 3] = slot, low, high, owner
+            prefetch(slots, slot, 0)
+            prefetch(slots, slot, 23)
+        for j in range(count):
+            at = np.uint64(start - first) + j
+            found = _search(slots, work[j, 0], work[j, 1], work[j, 2], work[j, 3])
+            row = found.row if found.owner else np.uint32(_UNKNOWN)
+            rows[at, np.uint64(side)] = row if work[j, 3] or not side else rows[at, 0]
+            missed |= (work[j, 3] != 0) & (row == _UNKNOWN)
+    return missed
 
 
 @kernel
@@ -127,37 +210,37 @@ def _resolve(
     stop: int,
     ahead: bool,
     limit: int,
+    work: Ints,
 ) -> int:
     """Fill `rows` from transition `done` on, and return where room ran out, or `stop`."""
-    for signed in range(done, stop):
-        i, at = np.uint64(signed), np.uint64(signed - first)
-        if verdict[i]:
-            continue
+    missed = False
+    for side in range(1 + ahead):
+        missed |= _look_up(index, texts, b, verdict, rows, first, done, stop, side, work)
+    for i in range(done, stop if missed else done):
         model = b.model[i] if len(b.model) else 0
-        size = b.state_size[i] if len(b.state_size) else INTEGER
-        slot = index.slots[_search(index, b.state[i], 2 * model + 2)]
-        row = following = np.int64(slot.row)
-        if size != INTEGER or not slot.tag:
-            row = following = _row(index, texts, b.data, model, b.state[i], size, limit)
-        if ahead and row >= 0 and not b.flags[i] & TERMINATED:
-            size = b.next_state_size[i] if len(b.next_state_size) else INTEGER
-            slot = index.slots[_search(index, b.next_state[i], 2 * model + 2)]
-            following = np.int64(slot.row)
-            if size != INTEGER or not slot.tag:
-                following = _row(index, texts, b.data, model, b.next_state[i], size, limit)
-        if following < 0:
-            if following == _FULL:
-                return signed
-            verdict[i] = -following
-        rows[at, 0], rows[at, 1] = row, following
+        for side in range(1 + ahead):
+            if rows[i - first, side] != _UNKNOWN or verdict[i]:
+                continue
+            row = rows[i - first, 0] + 0
+            if not (side and b.flags[i] & TERMINATED):
+                values, sizes = (
+                    (b.next_state, b.next_state_size) if side else (b.state, b.state_size)
+                )
+                size = sizes[i] if len(sizes) else INTEGER
+                row = _add(index, texts, b.data, model, values[i], size, limit)
+            if row == _FULL:
+                return i
+            rows[i - first, side], verdict[i] = row, max(-row, 0)
     return stop
 
 
 @kernel
-def _fill_slots(index: _Arrays) -> None:
-    for row in range(index.count[0]):
-        slot = index.slots[_search(index, index.code[row], np.int64(index.tag[row]))]
-        slot.code, slot.tag, slot.row = index.code[row], index.tag[row], row
+def _move_slots(old: NDArray[np.void], slots: NDArray[np.void], seed: int) -> None:
+    for entry in old:
+        if entry.owner:
+            low, high, owner = entry.low, entry.high, np.int64(entry.owner)
+            slot = _search(slots, _first_slot(slots, seed, low, high, owner), low, high, owner)
+            slot.low, slot.high, slot.owner, slot.row = low, high, owner, entry.row
 
 
 @kernel
@@ -198,32 +281,43 @@ class StateIndex:
         self._texts = KeyTable()
         self._arrays = _Arrays(
             np.zeros(64, _SLOT),
+            np.full(1024, _UNKNOWN, np.uint32),
             np.zeros(16, np.int64),
             np.zeros(16, np.uint32),
-            np.zeros(0, np.int64),
             np.zeros(1, np.int64),
             int.from_bytes(os.urandom(7)),
         )
+        self._work = np.empty((_AHEAD, 4), np.int64)
 
     def __len__(self) -> int:
-        return self._arrays.count.item()
+        return self._arrays.counts.item(0)
 
     def allow_models(self, count: int) -> None:
         """Make room for models with numbers below `count`."""
-        self._arrays = self._arrays._replace(rows_of=grown(self._arrays.rows_of, count))
+        self._arrays = self._arrays._replace(counts=grown(self._arrays.counts, count + 1))
 
     def resolve(
         self, batch: Transitions, verdict: Bytes, rows: Rows, block: range, ahead: bool, limit: int
     ) -> None:
         """Put the rows of each good transition's two states in `rows`, from its start.
 
-        Where the next state does not matter, both are the first state's.
+        After a termination both are the first state's. The second is set only if `ahead`.
         """
         first = done = block.start
         while True:
             arrays, texts = self._arrays, self._texts.arrays
             done = _resolve(
-                arrays, texts, batch, verdict, rows, first, done, block.stop, ahead, limit
+                arrays,
+                texts,
+                batch,
+                verdict,
+                rows,
+                first,
+                done,
+                block.stop,
+                ahead,
+                limit,
+                self._work,
             )
             if done == block.stop:
                 return
@@ -236,10 +330,12 @@ class StateIndex:
             return
         room = 2 * len(self)
         slots = np.zeros(room * (4 if room < 1 << 16 else 2), _SLOT)
-        self._arrays = old._replace(
-            slots=slots, code=grown(old.code, room), tag=grown(old.tag, room)
-        )
-        _fill_slots(self._arrays)
+        _move_slots(old.slots, slots, old.seed)
+        direct = np.full(max(4 * room, len(old.direct)), _UNKNOWN, np.uint32)
+        rows = np.flatnonzero((old.tag == 0) & (old.code >= 0) & (old.code < len(direct)))
+        direct[old.code[rows]] = rows
+        code, tag = grown(old.code, room), grown(old.tag, room)
+        self._arrays = _Arrays(slots, direct, code, tag, old.counts, old.seed)
 
     def rows(self, model: Ints, data: Bytes, value: Ints, size: Ints) -> Ints:
         """Return the rows of some states, new where need be, and -1 for text that is not UTF-8."""
@@ -251,7 +347,7 @@ class StateIndex:
 
     def models(self, rows: Ints | slice) -> Ints:
         """Return the model of each row."""
-        return (self._arrays.tag[rows] >> 1).astype(np.int64) - 1
+        return (self._arrays.tag[rows] >> 1).astype(np.int64)
 
     def packed(self, rows: Ints) -> Spans:
         """Return the rows' states as MessagePack values, one after the other."""

@@ -52,7 +52,7 @@ class Summary(NamedTuple):
     recent_reward: float
     """The mean reward of the last one to two thousand updates."""
     recent_change: float
-    """How far those updates moved a value, on average: it falls as the model converges."""
+    """How far those updates moved a value, or a planner's estimates, on average."""
     coverage: float
     """The share of the states' actions that has been tried."""
     diverged: bool

@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 from fyke.core.jit import kernel, routine
 from fyke.core.memory import grown, trailing_zeros
 from fyke.core.records import Floats, Ints
+from fyke.learning.prefetch import prefetch
 
-SLOT = np.dtype(
-    [("key", np.int32), ("unsaved", np.int32), ("weight", np.float64), ("stamp", np.float64)]
-)
+SLOT = np.dtype([("key", np.int32), ("unsaved", np.int32), ("weight", np.float64)])
 EMPTY = -1
-"""The key of a slot that holds no link."""
+"""The key of a slot that holds no link. Its weight is 0."""
 START, ROOM, USED, UNSAVED = range(4)
-TOP, LINKS = 32, 33
+TOP, LINKS, WANTS_ROOM = 32, 33, 34
 
 
 class Links(NamedTuple):
@@ -29,12 +28,12 @@ class Links(NamedTuple):
     nodes: NDArray[np.int32]
     slots: NDArray[np.void]
     meta: Ints
-    """For each size, one more than the start of a free place; then TOP and LINKS."""
+    """For each size, one more than the start of a free place; then TOP, LINKS and WANTS_ROOM."""
 
 
 def no_links() -> Links:
     """Return links with room for no node yet."""
-    return Links(np.zeros((0, 4), np.int32), np.zeros(64, SLOT), np.zeros(34, np.int64))
+    return Links(np.zeros((0, 4), np.int32), np.zeros(64, SLOT), np.zeros(35, np.int64))
 
 
 def with_nodes(links: Links, count: int) -> Links:
@@ -43,8 +42,9 @@ def with_nodes(links: Links, count: int) -> Links:
 
 
 def with_more_slots(links: Links) -> Links:
-    """Return the links with more room, after `link` found none."""
-    return links._replace(slots=grown(links.slots, len(links.slots) + 1))
+    """Return the links with more room, if `link` has found none."""
+    wanted, links.meta[WANTS_ROOM] = links.meta[WANTS_ROOM], 0
+    return links._replace(slots=grown(links.slots, 2 * len(links.slots) * wanted))
 
 
 @routine
@@ -54,7 +54,7 @@ def _search(slots: NDArray[np.void], start: int, room: int, key: int) -> int:
     for step in range(room):
         slot = start + (first + step & room - 1)
         found = slots[np.uint64(slot)].key
-        if found == key or found == EMPTY:
+        if found in (key, EMPTY):
             return slot
     return -1
 
@@ -63,7 +63,7 @@ def _search(slots: NDArray[np.void], start: int, room: int, key: int) -> int:
 def _enlarge(links: Links, node: int) -> bool:
     nodes, slots, meta = links
     old, old_room = np.int64(nodes[node, START]), np.int64(nodes[node, ROOM])
-    room = max(2, 2 * old_room)
+    room = 2 * old_room if old_room else 2
     start = meta[trailing_zeros(room)] - 1
     if start >= 0:
         meta[trailing_zeros(room)] = slots[start].unsaved
@@ -71,9 +71,10 @@ def _enlarge(links: Links, node: int) -> bool:
         start = meta[TOP]
         meta[TOP] += room
     else:
+        meta[WANTS_ROOM] = 1
         return False
     for slot in range(start, start + room):
-        slots[slot].key = EMPTY
+        slots[slot].key, slots[slot].weight = EMPTY, 0
     for slot in range(old, old + old_room):
         if slots[slot].key != EMPTY:
             slots[_search(slots, start, room, np.int64(slots[slot].key))] = slots[slot]
@@ -84,32 +85,60 @@ def _enlarge(links: Links, node: int) -> bool:
     return True
 
 
-@routine
-def link(links: Links, node: int, key: int) -> int:
-    """Return the slot of a link that is about to change, new if need be, or -1 for no room."""
+@routine(forceinline=False)
+def _find_or_add(links: Links, node: int, key: int) -> int:
     nodes, slots = links.nodes, links.slots
     while True:
         room = np.int64(nodes[node, ROOM])
         slot = _search(slots, np.int64(nodes[node, START]), room, key)
         if slot >= 0 and slots[slot].key == key:
-            break
+            return slot
         if nodes[node, USED] < room - (room >> 4 << 1):
-            slots[slot].key, slots[slot].weight, slots[slot].stamp = key, 0, 0
+            slots[slot].key = key
             nodes[node, USED] += 1
             links.meta[LINKS] += 1
-            break
+            return slot
         if not _enlarge(links, node):
             return -1
-    slots[slot].unsaved = nodes[node, UNSAVED] = 1
+
+
+@routine
+def link(links: Links, node: int, key: int) -> int:
+    """Return the slot of a link that is about to change, new if need be, or -1 for no room."""
+    at, slots, slot = np.uint64(node), links.slots, -1
+    start, room = np.int64(links.nodes[at, START]), np.int64(links.nodes[at, ROOM])
+    if 0 < room <= 4:  # Looking at all of a few slots costs less than one wrong guess at a branch.
+        for step in range(4):
+            other = start + (step & room - 1)
+            slot = other if slots[np.uint64(other)].key == key else slot  # type: ignore[assignment]
+    if slot < 0:
+        slot = _find_or_add(links, node, key)
+        if slot < 0:
+            return -1
+    slots[np.uint64(slot)].unsaved = links.nodes[at, UNSAVED] = 1
     return slot
+
+
+@routine
+def slots_of(links: Links, node: int) -> range:
+    """Return the positions of a node's slots, of which some may be EMPTY."""
+    start = np.uint64(links.nodes[np.uint64(node), START])
+    return range(start, start + np.uint64(links.nodes[np.uint64(node), ROOM]))
+
+
+@routine
+def ask_for(links: Links, node: int) -> None:
+    """Prefetch a node's first few slots."""
+    start = links.nodes[np.uint64(node), START]
+    prefetch(links.slots, start, 0)
+    prefetch(links.slots, start, 63)
 
 
 @kernel
 def _list(links: Links, nodes: Ints, only_unsaved: bool, owners: Ints, slots: Ints) -> int:
     count = 0
     for node in nodes:
-        start = links.nodes[node, START]
-        for slot in range(start, start + links.nodes[node, ROOM]):
+        for slot in slots_of(links, node):
             if links.slots[slot].key != EMPTY and (links.slots[slot].unsaved or not only_unsaved):
                 owners[count], slots[count] = node, slot
                 count += 1
@@ -141,13 +170,12 @@ def _put(links: Links, nodes: Ints, keys: Ints, weights: Floats, done: int) -> i
         slot = link(links, nodes[i], keys[i])
         if slot < 0:
             return i
-        entry = links.slots[slot]
-        entry.weight, entry.stamp, entry.unsaved = weights[i, 0], weights[i, 1], 0
+        links.slots[slot].weight, links.slots[slot].unsaved = weights[i], 0
     return len(nodes)
 
 
 def put(links: Links, nodes: Ints, keys: Ints, weights: Floats) -> Links:
-    """Set saved links from rows of a weight and a stamp, and return the links."""
+    """Set the weights of saved links, and return the links."""
     done = 0
     while (done := _put(links, nodes, keys, weights, done)) < len(nodes):
         links = with_more_slots(links)

@@ -1,4 +1,4 @@
-"""Spreads a change of value from state to state, in a counted model.
+"""Spreads a change of value from each state to those that lead to it, in a counted model.
 
 Round a cycle a change only shrinks by gamma, which takes hundreds of pushes. So when a state keeps
 coming back to the queue, and only a few states lead to it at all, their values under the greedy
@@ -10,24 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from fyke.core.jit import kernel, routine
-from fyke.core.records import Floats, Ints
+from fyke.core.records import Bytes, Floats, Ints
 from fyke.learning.counted import (
     CAUTIOUS,
     HEAD,
     HOPEFUL,
     QUEUED,
-    SUMS,
     WAITING,
-    WEIGHT,
     Plan,
     Terms,
     backup,
-    differs,
     enqueue,
-    weight_of,
+    share,
 )
-from fyke.learning.links import EMPTY, ROOM, START, Links
-from fyke.learning.table import UNPUBLISHED, Table
+from fyke.learning.links import EMPTY, ROOM, Links, ask_for, slots_of
+from fyke.learning.prefetch import prefetch
+from fyke.learning.sweeps import eliminate
+from fyke.learning.table import Table
 
 FEW = 64
 # More bits of a row's mark: over FEW states lead to it; it is being solved for; a count of pushes.
@@ -38,53 +37,33 @@ class Workspace(NamedTuple):
     """Room to solve for FEW states."""
 
     members: Ints
-    """Their rows, then their greedy actions for each of the two values."""
+    greedy: Ints
     equations: Floats
     """For each of the two values, a matrix with the right-hand side as its last column."""
 
 
 def workspace() -> Workspace:
-    return Workspace(np.empty((3, FEW), np.int64), np.empty((2, FEW, FEW + 1)))
-
-
-@routine
-def _move(
-    table: Table,
-    pairs: Floats,
-    links: Links,
-    plan: Plan,
-    terms: Terms,
-    row: int,
-    hopeful: float,
-    cautious: float,
-) -> int:
-    """Add to a state's values and to the sums that hold them. Return the work that this took."""
-    values, actions = plan.values, np.uint32(table.cells.shape[1])
-    # The sums get just what the values gained, after rounding.
-    old_hopeful, old_cautious = values[row, HOPEFUL], values[row, CAUTIOUS]
-    values[row, HOPEFUL], values[row, CAUTIOUS] = old_hopeful + hopeful, old_cautious + cautious
-    hopeful, cautious = values[row, HOPEFUL] - old_hopeful, values[row, CAUTIOUS] - old_cautious
-    start, room = links.nodes[row, START], links.nodes[row, ROOM]
-    for slot in range(np.uint64(start), np.uint64(start + room)):
-        edge = links.slots[slot]
-        if edge.key != EMPTY:
-            pair, weight = np.uint32(edge.key), weight_of(pairs, edge, terms)
-            pairs[pair, SUMS + HOPEFUL] += weight * hopeful
-            pairs[pair, SUMS + CAUTIOUS] += weight * cautious
-            enqueue(plan, table.marks, np.uint32(pair // actions))
-    return room
+    return Workspace(np.empty(FEW, np.int64), np.empty(2, np.int64), np.empty((2, FEW, FEW + 1)))
 
 
 @routine(forceinline=False)
-def _gather(table: Table, links: Links, row: int, members: Ints) -> int:
+def _move(plan: Plan, marks: Bytes, back: Links, row: int, hopeful: float, cautious: float) -> None:
+    """Add to a state's values, and queue the states that lead to it."""
+    plan.values[row, HOPEFUL] += hopeful
+    plan.values[row, CAUTIOUS] += cautious
+    for slot in slots_of(back, row):
+        if back.slots[slot].key != EMPTY:
+            enqueue(plan, marks, np.uint32(back.slots[slot].key))
+
+
+@routine
+def _gather(marks: Bytes, back: Links, row: int, members: Ints) -> int:
     """List the states that lead to a row, and return their number, or 0 if they are too many."""
-    marks, actions, count, done = table.marks, table.cells.shape[1], 1, 0
-    members[0], marks[row] = row, marks[row] | _MEMBER
+    members[0], marks[row], count, done = row, marks[row] | _MEMBER, 1, 0
     while done < count and not marks[row] & _CROWDED:
-        start = links.nodes[members[done], START]
-        for slot in range(start, start + links.nodes[members[done], ROOM]):
-            source = links.slots[slot].key // actions
-            if source >= 0 and not marks[source] & _MEMBER:
+        for slot in slots_of(back, members[done]):
+            source = back.slots[slot].key
+            if source != EMPTY and not marks[source] & _MEMBER:
                 if count == FEW or marks[source] & _CROWDED:
                     marks[row] |= _CROWDED  # for good, since no link is ever removed
                     break
@@ -95,94 +74,72 @@ def _gather(table: Table, links: Links, row: int, members: Ints) -> int:
     return 0 if marks[row] & _CROWDED else count
 
 
-@routine(forceinline=False)
-def _eliminate(matrix: Floats, count: int) -> None:
-    """Leave the solution in column `count`. The diagonal dominates, so no pivots are sought."""
-    size = np.uint64(count)
-    for pivot in range(size):
-        for other in range(size):
-            if other != pivot and matrix[other, pivot]:
-                factor = matrix[other, pivot] / matrix[pivot, pivot]
-                for column in range(pivot, size + np.uint64(1)):
-                    matrix[other, column] -= factor * matrix[pivot, column]
-    for pivot in range(size):
-        matrix[pivot, size] /= matrix[pivot, pivot]
-
-
 @routine
-def _enter(
-    pairs: Floats, links: Links, terms: Terms, actions: int, work: Workspace, count: int
+def _solve(
+    table: Table, onward: Links, values: Floats, terms: Terms, work: Workspace, count: int
 ) -> None:
-    """Put the greedy actions' links into the equations, and solve them."""
-    members, equations = work
-    for column in range(count):
-        start = links.nodes[members[0, column], START]
-        for slot in range(start, start + links.nodes[members[0, column], ROOM]):
-            edge, i = links.slots[slot], 0
-            if edge.key != EMPTY:
-                while members[0, i] != edge.key // actions:
-                    i += 1
-                for side in range(2):
-                    if members[1 + side, i] == edge.key % actions:
-                        chance = weight_of(pairs, edge, terms) / pairs[edge.key, WEIGHT]
-                        equations[side, i, column] -= terms.gamma * chance
+    """Leave what the members' values lack, under the greedy actions, in the last column."""
+    members, greedy, equations = work
+    for i in range(count):
+        row = members[i]
+        lacks = backup(table, onward, values, terms, row, greedy)[:2]
+        for side in range(2):
+            for column in range(count):
+                equations[side, i, column] = column == i
+            equations[side, i, count] = lacks[side]
+            if greedy[side] >= 0:
+                scale = share(table.cells, np.uint64(row), np.uint64(greedy[side]), terms)
+                for slot in slots_of(onward, row * table.cells.shape[1] + greedy[side]):
+                    for column in range(count):
+                        if members[column] == onward.slots[slot].key:
+                            equations[side, i, column] -= scale * onward.slots[slot].weight
     for side in range(2):
-        _eliminate(equations[side], count)
+        eliminate(equations[side], count)
 
 
 @kernel
 def push(
     table: Table,
-    pairs: Floats,
-    links: Links,
+    onward: Links,
+    back: Links,
     plan: Plan,
     terms: Terms,
     work: Workspace,
     budget: int,
     solving: bool,
 ) -> int:
-    """Work off the queue for about `budget` steps, and return how many it took.
-
-    `pairs` is the table's cells with one row a pair.
-    """
-    ring, values, marks, actions, steps = (
-        plan.ring,
-        plan.values,
-        table.marks,
-        table.cells.shape[1],
-        0,
-    )
-    members, equations = work
+    """Work off the queue for about `budget` links, and return how many it took."""
+    ring, queue, marks, actions, steps = plan.ring, plan.queue, table.marks, table.cells.shape[1], 0
     while ring[WAITING] and steps < budget:
-        row = plan.queue[ring[HEAD]]
-        ring[HEAD] = ring[HEAD] + 1 if ring[HEAD] + 1 < len(plan.queue) else 0
+        if ring[WAITING] > 8 and ring[HEAD] + 8 < len(queue):
+            far, near = queue[ring[HEAD] + 8], queue[ring[HEAD] + 4]
+            prefetch(back.nodes, far, 0)
+            ask_for(back, np.int64(near))
+            for action in range(min(actions, 8)):
+                prefetch(onward.nodes, far * actions + action, 0)
+                prefetch(table.cells, far, 64 * action)
+                ask_for(onward, near * actions + action)
+        row = queue[ring[HEAD]] + 0
+        ring[HEAD] = ring[HEAD] + 1 if ring[HEAD] + 1 < len(queue) else 0
         ring[WAITING] -= 1
-        marks[row] = marks[row] & ~QUEUED | UNPUBLISHED
-        hopeful, cautious, _, _ = backup(table, row, terms)
-        steps += actions
-        if not (
-            differs(hopeful, values[row, HOPEFUL], terms)
-            or differs(cautious, values[row, CAUTIOUS], terms)
-        ):
+        marks[row] &= ~QUEUED
+        hopeful, cautious, stale = backup(table, onward, plan.values, terms, row, work.greedy)
+        for node in range(row * actions, (row + 1) * actions):
+            steps += 1 + onward.nodes[node, ROOM]
+        if not stale:
             continue
-        rise = hopeful - values[row, HOPEFUL], cautious - values[row, CAUTIOUS]
-        steps += _move(table, pairs, links, plan, terms, row, rise[0], rise[1])
+        _move(plan, marks, back, row, hopeful, cautious)
+        steps += back.nodes[row, ROOM]
         if marks[row] & _CROWDED or not solving:
             continue
         if marks[row] & _PUSHES != _PUSHES:
             marks[row] += _PUSH
             continue
-        count = _gather(table, links, np.int64(row), members[0])
+        count = _gather(marks, back, row, work.members)
+        _solve(table, onward, plan.values, terms, work, count)
         for i in range(count):
-            row = np.uint32(members[0, i])
-            hopeful, cautious, members[1, i], members[2, i] = backup(table, row, terms)
-            for column in range(count):
-                equations[HOPEFUL, i, column] = equations[CAUTIOUS, i, column] = column == i
-            equations[HOPEFUL, i, count] = hopeful - values[row, HOPEFUL]
-            equations[CAUTIOUS, i, count] = cautious - values[row, CAUTIOUS]
-        _enter(pairs, links, terms, actions, work, count)
-        for i in range(count):
-            row, rise = np.uint32(members[0, i]), (equations[0, i, count], equations[1, i, count])
-            steps += count + _move(table, pairs, links, plan, terms, row, rise[0], rise[1])
-            enqueue(plan, marks, row)
+            lacks = work.equations[HOPEFUL, i, count], work.equations[CAUTIOUS, i, count]
+            _move(plan, marks, back, work.members[i], lacks[0], lacks[1])
+            enqueue(plan, marks, np.uint32(work.members[i]))
+        steps += count * count
     return steps

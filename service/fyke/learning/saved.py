@@ -5,7 +5,7 @@ little-endian.
 
     m                          the model's figures (float64 each)
     r state                    place (int32), a byte an action that is 1 if masked, cells (float64)
-    e action state next_state  weight and stamp (float64); the action is a uint16
+    e action state next_state  its weight (float64); the action is a uint16
     i position                 digests of consecutive ids (int64); the position is an int64
 """
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fyke.core.errors import FykeError
-from fyke.core.jit import kernel
+from fyke.core.jit import kernel, routine
 from fyke.core.records import Floats, Ints
 from fyke.learning.options import MAX_REWARD
-from fyke.learning.sweeps import Extrapolator, System, close_row, relax
+from fyke.learning.sweeps import Accelerator, System, Watchdog, close_row, empty_system, relax
 
 _SLACK = 1e-6
 """How far above 1 a row may sum, since probabilities are often rounded."""
@@ -45,57 +45,71 @@ class _Model(NamedTuple):
 
 
 @kernel
-def _inspect(model: _Model) -> tuple[int, float]:
-    """Return the first row that is no distribution over the states, or -1, and the largest sum."""
-    bounds, largest = model.bounds, 0.0
-    for row in range(len(bounds) - 1):
-        if not bounds[row] <= bounds[row + 1] <= len(model.columns):
-            return row, 0.0
-        total, fine = 0.0, True
-        for at in range(np.uint64(bounds[row]), np.uint64(bounds[row + 1])):
-            total += model.chances[at]
-            fine &= (model.chances[at] >= 0) & (model.columns[at] < len(model.rewards))
-        if not (fine and total <= 1 + _SLACK):
-            return row, total
-        largest = max(largest, total)
-    return -1, largest
+def _inspect(model: _Model, system: System) -> tuple[int, float, float]:
+    """Return the first row that is no distribution or -1, the largest sum, and the lowest of the
+    states' best rewards. Give each state room in `system` for the longest of its rows."""
+    (states, actions), bounds, largest, lowest = model.rewards.shape, model.bounds, 0.0, 0.0
+    row = room = np.uint64(0)
+    for state in range(np.uint64(states)):
+        longest, top = np.uint64(0), -np.inf
+        for action in range(np.uint64(actions)):
+            start, end = np.uint64(bounds[row]), np.uint64(bounds[row + np.uint64(1)])
+            total, fine = 0.0, start <= end <= np.uint64(len(model.columns))
+            for at in range(start, end if fine else start):
+                total += model.chances[at]
+                if not (model.chances[at] >= 0 and model.columns[at] < states):
+                    return np.int64(row), 0.0, 0.0  # type: ignore[return-value]
+            if not (fine and total <= 1 + _SLACK):
+                return np.int64(row), total, 0.0  # type: ignore[return-value]
+            largest, longest = max(largest, total), max(longest, end - start)
+            top, row = max(top, model.rewards[state, action]), row + np.uint64(1)
+        system.spans[state, 0], room, lowest = room, room + longest, min(lowest, top)
+    return -1, largest, lowest
 
 
-@kernel
-def _improve(model: _Model, values: Floats, best: Ints, backwards: bool) -> tuple[float, int]:
-    """Back up each state in turn. Return the largest change, and how many actions changed."""
+@routine
+def _follow(model: _Model, system: System, state: int, action: int) -> None:
+    """Make a state's row of `system` that of an action."""
+    row, stays = np.uint64(state * model.rewards.shape[1] + action), 0.0
+    first = filled = np.uint64(system.spans[state, 0])
+    for at in range(np.uint64(model.bounds[row]), np.uint64(model.bounds[row + np.uint64(1)])):
+        column, weight = model.columns[at], model.gamma * model.chances[at]
+        if column == state:
+            stays += weight
+        else:
+            system.columns[filled], system.weights[filled] = column, weight
+            filled += np.uint64(1)
+    close_row(system, state, first, filled, model.rewards[state, action], stays)
+
+
+@kernel(fastmath={"contract"})
+def _improve(
+    model: _Model, values: Floats, best: Ints, backwards: bool, system: System
+) -> tuple[float, int]:
+    """Back up each state in turn, and keep `system` that of the best actions.
+
+    Return the largest change, and how many actions changed.
+    """
     states, actions = model.rewards.shape
     largest, switched = 0.0, 0
     for step in range(states):
-        state = np.uint64(states - 1 - step if backwards else step)
-        first, top, choice = state * np.uint64(actions), -np.inf, 0
+        signed = states - 1 - step if backwards else step
+        state, top, choice = np.uint64(signed), -np.inf, 0
+        first = state * np.uint64(actions)
         for action in range(actions):
             row, ahead = first + np.uint64(action), 0.0
-            for at in range(np.uint64(model.bounds[row]), model.bounds[row + np.uint64(1)]):
+            at, end = np.uint64(model.bounds[row]), model.bounds[row + np.uint64(1)]
+            while at != end and at < np.uint64(len(model.chances)):
                 ahead += model.chances[at] * values[model.columns[at]]
-            value = model.rewards[state, action] + model.gamma * ahead
+                at += np.uint64(1)
+            value = model.rewards[state, np.uint64(action)] + model.gamma * ahead
             choice = action if value > top else choice
             top = value if value > top else top
-        largest, switched = (
-            max(largest, abs(top - values[state])),
-            switched + (choice != best[state]),
-        )
-        values[state], best[state] = top, choice
+        largest, values[state] = max(largest, abs(top - values[state])), top
+        if choice != best[state]:
+            _follow(model, system, signed, choice)
+            best[state], switched = choice, switched + 1
     return largest, switched
-
-
-@kernel
-def _follow(model: _Model, best: Ints, system: System) -> None:
-    """Fill in the system whose solution is the value of following `best`."""
-    filled = np.uint64(0)
-    for state in range(len(best)):
-        row, first, stays = state * model.rewards.shape[1] + best[state], filled, 0.0
-        for at in range(np.uint64(model.bounds[row]), np.uint64(model.bounds[row + 1])):
-            column, weight = model.columns[at], model.gamma * model.chances[at]
-            system.columns[filled], system.weights[filled] = column, weight
-            stays += weight if column == state else 0.0
-            filled += np.uint64(column != state)
-        close_row(system, state, first, filled, model.rewards[state, best[state]], stays)
 
 
 def solve(
@@ -114,53 +128,48 @@ def solve(
         raise ModelError(f"method must be 'value', 'policy' or 'lp', not {method!r}")
     if not 0 < tolerance < np.inf:
         raise ModelError("tolerance must be above 0")
-    model, contraction = _model_of(P, R, gamma)
+    model = _model_of(P, R, gamma)
+    system = empty_system(len(model.rewards), len(model.columns))
+    row, total, lowest = _inspect(model, system)
+    if row >= 0:
+        state, action = divmod(row, model.rewards.shape[1])
+        cause = f"sums to {total:.7g}" if total > 1 else "has a negative, NaN or misplaced entry"
+        raise ModelError(f"row {row} of P (state {state}, action {action}) {cause}")
+    contraction = gamma * total
+    if not (0 <= gamma <= 1 and contraction < 1 and (gamma < 1 or total < 1 - _SLACK)):
+        raise ModelError("gamma must be at least 0 and below 1")
     if method == "lp":
         values = _program(model)
     else:
         # From below the values only rise, so a good one is passed on as soon as it is found.
-        lowest = model.rewards[np.isfinite(model.rewards)].min(initial=0)
         values = np.full(len(model.rewards), lowest / (1 - contraction))
-    return _iterate(model, values, contraction, tolerance, method != "value")
+    return _iterate(model, system, values, contraction, tolerance, method != "value")
 
 
 def _iterate(
-    model: _Model, values: Floats, contraction: float, tolerance: float, evaluating: bool
+    model: _Model,
+    system: System,
+    values: Floats,
+    contraction: float,
+    tolerance: float,
+    evaluating: bool,
 ) -> Solution:
-    states, ahead = len(values), contraction / (1 - contraction)
-    best, extrapolator = np.full(states, -1), Extrapolator(values, contraction)
-    room = len(model.columns) + 1
-    system = System(
-        np.zeros(states + 1, np.int64), np.empty(room, np.uint32), np.empty(room), np.empty(states)
-    )
-    sweeps, least, waited, patience, pause, current = 0, np.inf, 0, 20, 0, False
+    states, ahead, sweeps = len(values), contraction / (1 - contraction), 0
+    best, accelerator, watchdog = np.full(states, -1), Accelerator(values), Watchdog(20)
     while True:
-        change, switched = _improve(model, values, best, sweeps % 2 == 1)
+        change, switched = _improve(model, values, best, sweeps % 2 == 1, system)
         sweeps += 1
         rounding = _ROUNDING * max(values.max(), -values.min())
         if change * ahead <= tolerance or change <= rounding:
             return Solution(values, best, max(change, rounding / 8) * ahead, sweeps)
-        if not evaluating:
-            if sweeps % 2 == 0:
-                extrapolator.measure()
-                extrapolator.jump()
-            continue
-        # Evaluation that is cut short might go round in circles. Plain sweeps cannot, so they take
-        # over for longer and longer whenever there has been no progress.
-        least, waited = (change, 0) if change < least / 2 else (least, waited + 1)
-        if waited > patience:
-            waited, pause, patience = 0, patience, 2 * patience
-        if pause:
-            pause, current = pause - 1, False
-            continue
-        if switched or not current:
-            _follow(model, best, system)
-            current = True
-        enough = max(
-            tolerance / ahead / 2, rounding / 4, change * 0.03 * min(switched / states, 0.3)
-        )
-        for _ in relax(system, values, contraction, enough, 4 if switched else 100):
-            pass
+        if evaluating and watchdog.allows(change):
+            # The more actions are still changing, the less an exact value of these is worth.
+            enough = max(tolerance / ahead / 2, rounding / 4, change * min(switched / states, 0.3))
+            for _ in relax(system, accelerator, enough, 10 if switched else 100):
+                pass
+        elif not evaluating and sweeps % 2 == 0:
+            accelerator.measure()
+            accelerator.jump()
 
 
 def _program(model: _Model) -> Floats:
@@ -182,12 +191,11 @@ def _program(model: _Model) -> Floats:
     return result.x * scale
 
 
-def _model_of(P: Any, R: Any, gamma: float) -> tuple[_Model, float]:
-    """Return the checked model, and the factor by which a sweep of it contracts."""
+def _model_of(P: Any, R: Any, gamma: float) -> _Model:
     from scipy.sparse import csr_array, issparse
 
     try:
-        rewards = np.array(R.toarray() if issparse(R) else R, np.float64, order="C")
+        rewards = np.require(R.toarray() if issparse(R) else R, np.float64, ["C", "W", "E"])
         if not issparse(P) and np.ndim(P) == 3 and np.shape(P)[:2] == rewards.shape:
             P = np.reshape(P, (rewards.size, -1))
         matrix = csr_array(P, dtype=np.float64)
@@ -199,22 +207,14 @@ def _model_of(P: Any, R: Any, gamma: float) -> tuple[_Model, float]:
     if matrix.shape != (states * actions, states):
         wanted = f"{states * actions} by {states}, a row for each state and action"
         raise ModelError(f"P must be {wanted}, but its shape is {matrix.shape}")
-    if not np.abs(rewards).max() <= MAX_REWARD:
+    if not -MAX_REWARD <= rewards.min() <= rewards.max() <= MAX_REWARD:
         usable = np.abs(rewards) <= MAX_REWARD
         if not (usable | (rewards == -np.inf)).all() or not usable.any(axis=1).all():
             raise ModelError("R must be finite, or -inf for some but not all of a state's actions")
     if matrix.nnz >= 1 << 32:
         raise ModelError("P must have fewer than 2 ** 32 entries")
     bounds, columns = (
-        np.require(part.view(np.uint32) if part.itemsize == 4 else part, np.uint32, "CW")
+        np.require(part.view(np.uint32) if part.itemsize == 4 else part, np.uint32, ["C", "W"])
         for part in (matrix.indptr, matrix.indices)
     )
-    model = _Model(bounds, columns, np.require(matrix.data, None, "CW"), rewards, float(gamma))
-    row, total = _inspect(model)
-    if row >= 0:
-        where = f"row {row} of P (state {row // actions}, action {row % actions})"
-        cause = f"sums to {total:.7g}" if total > 1 else "has a negative, NaN or misplaced entry"
-        raise ModelError(f"{where} {cause}")
-    if not (0 <= gamma <= 1 and gamma * total < 1 and (gamma < 1 or total < 1 - _SLACK)):
-        raise ModelError("gamma must be at least 0 and below 1")
-    return model, gamma * total
+    return _Model(bounds, columns, np.require(matrix.data, None, ["C", "W"]), rewards, float(gamma))

@@ -1,8 +1,9 @@
 """Solves x = b + Mx for a sparse M that contracts: the value of one fixed policy.
 
 Gauss-Seidel sweeps run forwards and then backwards, so a value travels along a chain in one step
-whichever way the states are numbered. Where states mix well, all the error but one slow mode is
-soon gone. The steps then shrink by a steady ratio, and Aitken's extrapolation sums them at once.
+whichever way the states are numbered. What remains are a few slow modes of the error, which shrink
+by little more than gamma. Anderson's acceleration (Walker and Ni, 2011) learns them from the last
+steps and takes them out. They change little from one policy to the next, so it keeps them.
 """
 
 from collections.abc import Iterator
@@ -12,95 +13,174 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fyke.core.jit import kernel, routine
-from fyke.core.records import Floats, Ints
+from fyke.core.memory import bits_float, float_bits
+from fyke.core.records import Floats
 
 
 class System(NamedTuple):
-    """M in compressed rows, with nothing on its diagonal, and b."""
+    """M by rows, with nothing on its diagonal, and b."""
 
-    bounds: Ints
+    spans: NDArray[np.uint32]
+    """Where each row's entries start and end."""
     columns: NDArray[np.uint32]
     weights: Floats
     constant: Floats
 
 
+def empty_system(rows: int, entries: int) -> System:
+    """Return room for a system. It has a spare entry, so a loop can write one and not keep it."""
+    spans, columns = np.empty((rows, 2), np.uint32), np.empty(entries + 1, np.uint32)
+    return System(spans, columns, np.empty(entries + 1), np.empty(rows))
+
+
 @routine
 def close_row(system: System, row: int, first: int, end: int, constant: float, own: float) -> None:
     """Finish a row whose entries are filled in, by dividing out the weight of its own unknown."""
-    system.bounds[row], system.bounds[row + 1] = first, end
-    system.constant[row] = constant / (1 - own)
+    at = np.uint64(row)
+    system.spans[at, 0], system.spans[at, 1], system.constant[at] = first, end, constant
     if own:
-        for at in range(first, end):
-            system.weights[at] /= 1 - own
+        system.constant[at] /= 1 - own
+        for entry in range(first, end):
+            system.weights[entry] /= 1 - own
+
+
+@routine(forceinline=False)
+def eliminate(matrix: Floats, count: int) -> None:
+    """Leave the solution in column `count`. This seeks no pivots: the matrix must need none."""
+    size = np.uint64(count)
+    for pivot in range(size):
+        for other in range(size):
+            if other != pivot and matrix[other, pivot]:
+                factor = matrix[other, pivot] / matrix[pivot, pivot]
+                for column in range(pivot, size + np.uint64(1)):
+                    matrix[other, column] -= factor * matrix[pivot, column]
+    for pivot in range(size):
+        matrix[pivot, size] /= matrix[pivot, pivot]
 
 
 @routine
-def _row(system: System, x: Floats, row: int) -> float:
+def _row(system: System, x: Floats, row: int) -> None:
     at = np.uint64(row)
-    value = system.constant[at]
-    for entry in range(np.uint64(system.bounds[at]), np.uint64(system.bounds[at + np.uint64(1)])):
+    value, entry = system.constant[at], np.uint64(system.spans[at, 0])
+    # Rows are short, and the second test keeps the compiler from unrolling the loop.
+    while entry != system.spans[at, 1] and entry < np.uint64(len(system.weights)):
         value += system.weights[entry] * x[system.columns[entry]]
-    return value
+        entry += np.uint64(1)
+    x[at] = value
 
 
-@kernel
+@kernel(fastmath={"contract"})
 def _sweep(system: System, x: Floats) -> None:
     for row in range(len(x)):
-        x[np.uint64(row)] = _row(system, x, row)
+        _row(system, x, row)
     for row in range(len(x) - 2, -1, -1):
-        x[np.uint64(row)] = _row(system, x, row)
+        _row(system, x, row)
 
 
-@kernel(fastmath=True)
-def _compare(x: Floats, before: Floats, step: Floats) -> tuple[float, float, float, float]:
-    """Replace `step` by x - before, and `before` by x. Return its size and three products."""
-    largest = new = old = both = 0.0
+# The rows of the history: x before the step, the last step, the jump that followed it, and then
+# three differences between steps and the three between their results.
+_BEFORE, _STEP, _JUMP, _STEPS, _RESULTS, _ROWS = 0, 1, 2, 3, 6, 9
+
+
+@kernel(fastmath={"reassoc", "contract", "nsz"})
+def _measure(x: Floats, history: Floats, slot: int, products: Floats) -> float:
+    """Note the step that led to `x`, with its differences in `slot` unless that is negative.
+
+    Bring `products` of the differences with each other and with the step up to date, and return
+    the step's largest part.
+    """
+    before, last, jump = history[_BEFORE], history[_STEP], history[_JUMP]
+    if slot >= 0:
+        steps, results = history[_STEPS + slot], history[_RESULTS + slot]
+        for i in range(len(x)):
+            steps[i], results[i] = x[i] - before[i] - last[i], x[i] - before[i] + jump[i]
+    new = history[_STEPS + max(slot, 0)]
+    first, second, third = history[_STEPS], history[_STEPS + 1], history[_STEPS + 2]
+    largest, a, b, c, d, e, f = 0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for i in range(len(x)):
-        change = x[i] - before[i]
-        largest = max(largest, abs(change))
-        new, old, both = new + change * change, old + step[i] * step[i], both + change * step[i]
-        step[i], before[i] = change, x[i]
-    return largest, new, old, both
+        last[i] = step = x[i] - before[i]
+        largest = max(largest, float_bits(abs(step)))
+        a, b, c = a + first[i] * new[i], b + second[i] * new[i], c + third[i] * new[i]
+        d, e, f = d + first[i] * step, e + second[i] * step, f + third[i] * step
+    for row, (with_new, with_step) in enumerate(((a, d), (b, e), (c, f))):
+        products[row, max(slot, 0)] = products[max(slot, 0), row] = with_new
+        products[row, 3] = with_step
+    return bits_float(largest)
 
 
-class Extrapolator:
-    """Follows an iteration on `x`, and jumps ahead when its steps have become geometric."""
+@kernel(fastmath={"contract"})
+def _jump(x: Floats, history: Floats, products: Floats, work: Floats, allowed: bool) -> None:
+    """Take off the results' differences, in the amounts whose steps' would best cancel the step."""
+    for row in range(3):
+        for column in range(4):
+            work[row, column] = products[row, column]
+        work[row, row] = work[row, row] * (1 + 1e-9) + 1e-290
+    eliminate(work, 3)
+    a, b, c = work[0, 3], work[1, 3], work[2, 3]
+    if not (allowed and abs(a) + abs(b) + abs(c) < 1e12):
+        a = b = c = 0.0
+    before, jump = history[_BEFORE], history[_JUMP]
+    first, second, third = history[_RESULTS], history[_RESULTS + 1], history[_RESULTS + 2]
+    for i in range(len(x)):
+        before[i] = x[i] - (a * first[i] + b * second[i] + c * third[i])
+        jump[i], x[i] = before[i] - x[i], before[i]
 
-    def __init__(self, x: Floats, gamma: float) -> None:
-        self._x, self._before, self._step = x, x.copy(), np.zeros_like(x)
-        self._gamma = gamma
-        self._record = np.inf
-        self.ratio = gamma
-        """How fast the steps shrink, as far as is known."""
+
+class Watchdog:
+    """Lets a quick method go on while it halves the error now and then.
+
+    Otherwise it gives the turn to one that is sure to converge, for longer each time.
+    """
+
+    def __init__(self, patience: int) -> None:
+        self._patience, self._least, self._waited, self._pause = patience, np.inf, 0, 0
+
+    def allows(self, error: float) -> bool:
+        """Take the latest error, and tell whether the quick method has the next turn."""
+        self._waited, self._pause = self._waited + 1, self._pause - 1
+        if error < self._least / 2:
+            self._least, self._waited = error, 0
+        if self._waited > self._patience and self._pause < 0:
+            self._waited, self._pause = -self._patience, self._patience
+            self._patience *= 2
+        return self._pause <= 0
+
+
+class Accelerator:
+    """Follows an iteration on `x`, which it changes in place."""
+
+    def __init__(self, x: Floats) -> None:
+        self.x = x
+        self._history = np.zeros((_ROWS, len(x)))
+        self._products, self._work = np.zeros((2, 3, 4))
+        self._slot = 0
+        self.start()
+
+    def start(self) -> None:
+        """Note that the iteration, or `x`, has been changed from outside."""
+        self._history[_BEFORE] = self.x
+        self._is_first, self._watchdog = True, Watchdog(30)
 
     def measure(self) -> float:
-        """Return the largest change since the last call."""
-        largest, *self._products = _compare(self._x, self._before, self._step)
-        self._largest = largest
-        return largest
+        """Return the largest change that the last step made."""
+        self._slot = (self._slot + (not self._is_first)) % 3
+        slot, self._is_first = -1 if self._is_first else self._slot, False
+        self._largest = _measure(self.x, self._history, slot, self._products)
+        return self._largest
 
     def jump(self) -> None:
-        """Add all the steps to come, if the last two foretell them."""
-        new, old, both = self._products
-        if not (old > 0 and both > 0):
-            return
-        self.ratio = ratio = min(both / old, self._gamma)
-        misfit = new - 2 * ratio * both + ratio * ratio * old
-        # Each jump must start from a smaller step than the last, so they cannot go on for ever
-        # without progress.
-        if misfit < 0.25 * (1 - ratio) ** 2 * new and self._largest < 0.7 * self._record:
-            self._record = self._largest
-            self._x += ratio / (1 - ratio) * self._step
-            self._before[:], self._step[:] = self._x, 0
+        """Move `x` on to where the steps so far seem to lead."""
+        allowed = self._watchdog.allows(self._largest)
+        _jump(self.x, self._history, self._products, self._work, allowed)
 
 
-def relax(system: System, x: Floats, gamma: float, enough: float, most: int) -> Iterator[None]:
-    """Improve `x` until a step is at most `enough`, or for `most` steps. Yield after each."""
-    extrapolator = Extrapolator(x, gamma)
+def relax(system: System, accelerator: Accelerator, enough: float, most: int) -> Iterator[None]:
+    """Improve x until a step is at most `enough`, or for `most` steps. Yield after each."""
+    accelerator.start()
     for _ in range(most):
-        _sweep(system, x)
-        largest = extrapolator.measure()
-        extrapolator.jump()
+        _sweep(system, accelerator.x)
+        largest = accelerator.measure()
+        accelerator.jump()
         if largest <= enough:
             return
         yield

@@ -121,20 +121,35 @@ def note_masks(table: Table, b: Transitions, i: int, row: int, following: int, a
     return False
 
 
+def field(cells: Floats, rows: Ints, which: int) -> Floats:
+    """Return one field of those rows, by actions."""
+    out = np.empty((len(rows), cells.shape[1]))
+    _copy_field(cells, rows, which, out)
+    return out
+
+
+@kernel
+def _copy_field(cells: Floats, rows: Ints, which: int, out: Floats) -> None:
+    for i in range(np.uint64(len(rows))):
+        for action in range(np.uint64(out.shape[1])):
+            out[i, action] = cells[np.uint64(rows[i]), action, np.uint64(which)]
+
+
 @kernel
 def find_best(
     table: Table, rows: Ints, worth: Floats, tie: float, best: Ints, values: Floats, counts: Ints
 ) -> None:
     """Choose each row's first allowed action within `tie` of the top, among the tried if any."""
-    for i in range(len(rows)):
-        row, any_tried, top = rows[i], False, -np.inf
-        for action in range(worth.shape[1]):
+    actions = np.uint64(worth.shape[1])
+    for i in range(np.uint64(len(rows))):
+        row, any_tried, top, choice = np.uint64(rows[i]), False, -np.inf, np.uint64(0)
+        for action in range(actions):
             counts[i, action] = table.cells[row, action, COUNT]
-            any_tried |= counts[i, action] > 0 and not table.blocked[row, action]
-        best[i] = 0
-        for action in range(worth.shape[1] - 1, -1, -1):
-            if not table.blocked[row, action] and (counts[i, action] > 0 or not any_tried):
-                top = max(top, worth[i, action])
-                if worth[i, action] >= top - tie:
-                    best[i] = action
-        values[i] = top
+            any_tried |= (counts[i, action] > 0) & ~table.blocked[row, action]
+        for step in range(actions):
+            action = actions - step - np.uint64(1)
+            usable = ~table.blocked[row, action] & ((counts[i, action] > 0) | (not any_tried))
+            value = worth[i, action] if usable else -np.inf
+            top = value if value > top else top
+            choice = action if value >= top - tie else choice
+        best[i], values[i] = choice, top

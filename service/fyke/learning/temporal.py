@@ -9,6 +9,7 @@ from fyke.core.memory import float_bits
 from fyke.core.records import Bytes, Floats
 from fyke.learning.choice import weigh
 from fyke.learning.index import Rows
+from fyke.learning.prefetch import AHEAD, CACHED, prefetch
 from fyke.learning.table import UPDATES, Table, count_try, note_masks, tally
 from fyke.learning.transitions import TERMINATED, Transitions
 
@@ -56,11 +57,11 @@ def rate_at(rates: Rates, count: float) -> float:
 
 
 @routine
-def _highest(table: Table, row: int) -> float:
+def _highest(table: Table, row: int, masked: bool) -> float:
     top = -np.inf
-    for action in range(table.cells.shape[1]):
+    for action in range(np.uint64(table.cells.shape[1])):
         value = table.cells[row, action, Q]
-        top = value if value > top and not (table.masked and table.blocked[row, action]) else top
+        top = value if value > top and not (masked and table.blocked[row, action]) else top
     return top
 
 
@@ -78,6 +79,26 @@ def _expected(
     return value
 
 
+@routine
+def _move(
+    table: Table, rates: Rates, b: Transitions, i: int, model: int, row: int, ahead: float
+) -> None:
+    """Move a pair's value towards its reward and the discounted value `ahead`."""
+    action, flags = np.uint64(b.action[i]), b.flags[i]
+    target = b.reward[i] + (0.0 if flags & TERMINATED else rates.gamma * ahead)
+    value = table.cells[row, action, Q]
+    change = rate_at(rates, count_try(table, model, row, action)) * (target - value)
+    table.cells[row, action, Q] = value + change
+    tally(table.figures, model, b.reward[i], change, flags)
+
+
+@routine
+def _ask_for(cells: Floats, rows: Rows, at: int, action: int) -> None:
+    prefetch(cells, rows[at, 0], 16 * action)
+    prefetch(cells, rows[at, 1], 0)
+    prefetch(cells, rows[at, 1], 16 * cells.shape[1] - 1)
+
+
 @kernel
 def learn(
     table: Table,
@@ -91,23 +112,36 @@ def learn(
     chances: Floats,
 ) -> None:
     """Learn a block. With room for `chances` this is SARSA, and otherwise Q-learning."""
-    cells = table.cells
-    for signed in range(start, stop):
-        i, at = np.uint64(signed), np.uint64(signed - start)
+    cells, first, count = table.cells, np.uint64(start), np.uint64(stop - start)
+    early = np.uint64(max(stop - start - AHEAD, 0) if cells.size > CACHED else 0)
+    if not (table.masked or len(chances) or len(b.model)):
+        # The plainest case has a loop of its own, in which everything fits the registers.
+        for at in range(count):
+            if at < early:
+                _ask_for(
+                    cells, rows, at + np.uint64(AHEAD), b.action[first + at + np.uint64(AHEAD)]
+                )
+            if not verdict[first + at]:
+                ahead = _highest(table, rows[at, 1], False)
+                _move(table, rates, b, first + at, np.uint64(0), rows[at, 0], ahead)
+        return
+    for at in range(count):
+        i = first + at
+        if at < early:
+            _ask_for(cells, rows, at + np.uint64(AHEAD), b.action[i + np.uint64(AHEAD)])
         if verdict[i]:
             continue
-        model = np.uint64(b.model[i] if len(b.model) else 0)
-        row, following, action = rows[at, 0], rows[at, 1], np.uint64(b.action[i])
+        model, row, following = (
+            np.uint64(b.model[i] if len(b.model) else 0),
+            rows[at, 0],
+            rows[at, 1],
+        )
         if table.masked:
             note_masks(table, b, i, row, following, True)
         if not len(chances):
-            ahead = _highest(table, following)
+            ahead = _highest(table, following, table.masked)
         elif len(b.next_action) and b.next_action[i] >= 0 and not b.flags[i] & TERMINATED:
             ahead = cells[following, b.next_action[i], Q]
         else:
             ahead = _expected(table, following, rule, table.figures[model, UPDATES], chances)
-        target = b.reward[i] + (0.0 if b.flags[i] & TERMINATED else rates.gamma * ahead)
-        rate = rate_at(rates, count_try(table, model, row, action))
-        change = rate * (target - cells[row, action, Q])
-        cells[row, action, Q] += change
-        tally(table.figures, model, b.reward[i], change, b.flags[i])
+        _move(table, rates, b, i, model, row, ahead)
