@@ -14,6 +14,7 @@ import json
 import subprocess
 import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import msgpack
@@ -23,6 +24,7 @@ import numpy as np
 from quantecon.markov import DiscreteDP
 
 import fyke
+from fyke.learning import warm_up
 from fyke.learning.chain import Chain
 from tests.bench.harness import Bench, best_of
 from tests.learning.worlds import grid_world, random_world
@@ -30,6 +32,7 @@ from tests.support import FYKE
 
 FIELDS = "state", "action", "reward", "next_state", "terminated"
 RATE = "million/s"
+FEW = 500
 
 
 @numba.njit
@@ -43,41 +46,41 @@ def bare_loop(q, state, action, reward, following, ended):
     return q
 
 
-def trained(make, *columns, **more):
-    learner = make()
-    learner.update(*columns, **more)
+def trained(kind, actions, columns, more=None, **options):
+    learner = kind(actions, **options)
+    learner.update(*columns, **more or {})
     return learner
 
 
-def updates(bench, count, states):
+def updates(bench, count, states, actions):
     rng = np.random.default_rng(0)
-    for size, actions in (500, 6), (states, 4):
-        log = random_world(size, actions, 3, rng, 0.01).samples(count, rng)
-        bare, q = best_of(lambda: bare_loop(np.zeros((size, actions)), *log), 4)  # noqa: B023
-        policy = trained(lambda: fyke.QLearning(actions, alpha=0.1), *log).policy()  # noqa: B023
-        assert np.allclose(policy.entries.q, q[policy.states])
+    log = random_world(states, actions, 3, rng, 0.01).samples(count, rng)
+    bare, q = best_of(lambda: bare_loop(np.zeros((states, actions)), *log), 4)
+    policy = trained(fyke.QLearning, actions, log, alpha=0.1).policy()
+    assert np.allclose(policy.entries.q, q[policy.states])
 
-        def row(name, kind, columns=log, more=None, headline=False, **options):
-            make = lambda: kind(actions, **options)  # noqa: E731, B023
-            seconds, _ = best_of(lambda: trained(make, *columns, **more or {}))
-            rate, ceiling = len(columns[1]) / seconds / 1e6, count / bare / 1e6  # noqa: B023
-            bench.row(f"{name}, {size:,} states", "library", rate, RATE, "bare loop", ceiling)  # noqa: B023
+    def row(name, kind, columns=log, more=None, **options):
+        seconds, _ = best_of(lambda: trained(kind, actions, columns, more, **options))
+        rates = len(columns[1]) / seconds / 1e6, RATE, "bare loop", count / bare / 1e6
+        bench.row(f"{name}, {states:,} states", "library", *rates)
 
-        row("Q-learning", fyke.QLearning)
-        row("R-max counting", fyke.RMax, reward_range=(-1, 1))
-        if size == 500:
-            few = [column[: count // 10] for column in log]
-            names = np.array([f"state-{n}" for n in range(size)], object)
-            row("SARSA", fyke.SARSA, more={"next_action": np.roll(log[1], 1)})
-            row("MBIE-EB counting, forgetting", fyke.MBIEEB, reward_range=(0, 1), forgetting=0.001)
-            row("UCB and Thompson", fyke.Thompson)
-            row("Q-learning with ids", fyke.QLearning, few, {"id": np.arange(count // 10)})
-            row("Q-learning on strings", fyke.QLearning, (names[few[0]], *few[1:3], names[few[3]], few[4]))
+    row("Q-learning", fyke.QLearning)
+    row("R-max counting", fyke.RMax, reward_range=(-1, 1))
+    if states != FEW:
+        return
+    few = [column[: count // 10] for column in log]
+    names = np.array([f"state-{n}" for n in range(states)], object)
+    row("SARSA", fyke.SARSA, more={"next_action": np.roll(log[1], 1)})
+    row("MBIE-EB counting, forgetting", fyke.MBIEEB, reward_range=(0, 1), forgetting=0.001)
+    row("UCB and Thompson", fyke.Thompson)
+    row("Q-learning with ids", fyke.QLearning, few, {"id": np.arange(count // 10)})
+    row("Q-learning on strings", fyke.QLearning, (names[few[0]], *few[1:3], names[few[3]], few[4]))
     vectors = rng.random((count // 10 + 1, 2))
-    columns = vectors[:-1], log[1][: count // 10], log[2][: count // 10], vectors[1:]
-    seconds, _ = best_of(lambda: trained(lambda: fyke.Linear(4, low=[0, 0], high=[1, 1]), *columns))
+    columns, box = (vectors[:-1], *few[1:3], vectors[1:]), {"low": [0, 0], "high": [1, 1]}
+    seconds, _ = best_of(lambda: trained(fyke.Linear, actions, columns, **box))
     bench.row("Linear, 8 tilings", "library", count / 10 / seconds / 1e6, RATE)
-    seconds, _ = best_of(lambda: Chain().observe(log[0] % 100, log[3] % 100))
+    steps = log[0] % 100, log[3] % 100
+    seconds, _ = best_of(lambda: Chain().observe(*steps))
     bench.row("Markov chain, 100 nodes", "library", count / seconds / 1e6, RATE)
 
 
@@ -85,8 +88,8 @@ def single_calls(bench):
     rng = np.random.default_rng(0)
     log = random_world(500, 6, 3, rng, 0.1).samples(100_000, rng)
     rows = list(zip(*(column[:10_000].tolist() for column in log), strict=True))
-    learner = trained(lambda: fyke.QLearning(6), *log)
-    policy, beliefs = learner.policy(), trained(lambda: fyke.Thompson(6), *log).policy()
+    learner = trained(fyke.QLearning, 6, log)
+    policy, beliefs = learner.policy(), trained(fyke.Thompson, 6, log).policy()
     for name, call in {
         "update with one transition": learner.update,
         "Policy.best": lambda state, *_: policy.best(state),
@@ -110,10 +113,12 @@ def worlds(states):
 def planning(bench, count, states):
     rng = np.random.default_rng(2)
     for name, world in worlds(states).items():
-        learner = trained(lambda: fyke.RMax(4, reward_range=(-1, 1)), *world.samples(count, rng))
+        learner = trained(fyke.RMax, 4, world.samples(count, rng), reward_range=(-1, 1))
         where = f"{name}, {world.shape[0]:,} states"
         seconds, _ = best_of(learner.policy, 1)
-        bench.row(f"R-max first plan, {where}", "library", 1000 * seconds, "ms", lower_is_better=True)
+        bench.row(
+            f"R-max first plan, {where}", "library", 1000 * seconds, "ms", lower_is_better=True
+        )
         for size in 1, 100:
 
             def refresh(learner=learner, world=world, size=size):
@@ -125,24 +130,32 @@ def planning(bench, count, states):
             bench.row(feature, "library", 1000 * seconds, "ms", lower_is_better=True)
 
 
+def fastest_of(peer):
+    """Return the time and the values of QuantEcon's fastest method."""
+    peer.solve("mpi", max_iter=1)
+    fastest, values = np.inf, None
+    for method, options in [*(("mpi", {"k": k}) for k in (20, 5, 80)), ("vi", {})]:
+        solve = partial(peer.solve, method, epsilon=2e-6, **options)
+        # A method is given up once it has had half as long again as the fastest took.
+        each = best_of(partial(solve, max_iter=4), 1)[0] / 4
+        most = int(min(1.5 * fastest / each + 3, 100_000))
+        seconds, result = best_of(partial(solve, max_iter=most), 1)
+        if result.num_iter < most:
+            seconds = min(seconds, best_of(partial(solve, max_iter=most), 1)[0])
+            fastest, values = min(fastest, seconds), result.v
+    return fastest, values
+
+
 def solving(bench, states):
     for name, world in worlds(states).items():
         matrix, rewards = world.matrices()
+        pairs = np.divmod(np.arange(rewards.size), 4)
         for gamma in 0.95, 0.99:
-            peer = DiscreteDP(rewards.ravel(), matrix, gamma, *np.divmod(np.arange(rewards.size), 4))
-            peer.solve("vi", max_iter=1)
-            times = []
-            for method, options in [("mpi", {"k": k}) for k in (20, 5, 80)] + [("vi", {})]:
-                # A method gets no more rounds than it could do in the best time so far.
-                each, _ = best_of(lambda: peer.solve(method, max_iter=3, **options), 1)  # noqa: B023
-                most = int(6 * min(times) / each) + 3 if times else 100_000
-                seconds, result = best_of(lambda: peer.solve(method, epsilon=2e-6, max_iter=most, **options), 1 if times and min(times) > 0.5 else 2)  # noqa: B023
-                if result.num_iter < most:
-                    times, theirs = [*times, seconds], result.v
-            seconds, solution = best_of(lambda: fyke.solve(matrix, rewards, gamma))  # noqa: B023
-            assert np.abs(solution.values - theirs).max() < 2e-6
+            theirs, values = fastest_of(DiscreteDP(rewards.ravel(), matrix, gamma, *pairs))
+            seconds, solution = best_of(partial(fyke.solve, matrix, rewards, gamma))
+            assert np.abs(solution.values - values).max() < 2e-6
             feature = f"solve, {name}, {len(rewards):,} states, γ = {gamma}"
-            figures = 1000 * seconds, "ms", "QuantEcon", 1000 * min(times)
+            figures = 1000 * seconds, "ms", "QuantEcon", 1000 * theirs
             bench.row(feature, "library", *figures, lower_is_better=True, headline=gamma == 0.95)
 
 
@@ -154,7 +167,11 @@ def python_learns(path):
             next(lines)
             rows = ((int(s), int(a), float(r), int(n), e == "True") for s, a, r, n, e in lines)
         else:
-            maps = map(msgspec.json.decode, file) if path.suffix == ".jsonl" else msgpack.Unpacker(file)
+            maps = (
+                map(msgspec.json.decode, file)
+                if path.suffix == ".jsonl"
+                else msgpack.Unpacker(file)
+            )
             rows = map(dict.values, maps)
         for state, action, reward, following, ended in rows:
             target = reward if ended else reward + 0.95 * max(q[following])
@@ -165,7 +182,11 @@ def python_learns(path):
 def files(bench, count):
     rng, part = np.random.default_rng(3), 100_000
     log = random_world(500, 6, 3, rng, 0.01).samples(part, rng)
-    rows = list(zip(*(np.round(c, 4).tolist() if c.dtype == float else c.tolist() for c in log), strict=True))
+    rows = list(
+        zip(
+            *(np.round(c, 4).tolist() if c.dtype == float else c.tolist() for c in log), strict=True
+        )
+    )
     maps = [dict(zip(FIELDS, row, strict=True)) for row in rows]
     bodies = {
         "csv": "".join(",".join(map(str, row)) + "\n" for row in rows).encode(),
@@ -192,9 +213,9 @@ def main():
     bench.parser.add_argument("parts", nargs="*", help="updates, calls, planning, solve, files")
     args = bench.parse()
     count, states = (400_000, 4096) if args.quick else (10_000_000, 100_000)
-    trained(lambda: fyke.RMax(4, 0.999, reward_range=(0, 1), m=1), *random_world(500, 4, 3, np.random.default_rng(0)).samples(9000, np.random.default_rng(0))).policy()
+    warm_up(fyke.RMax(4, reward_range=(0, 1)).options)
     parts = {
-        "updates": lambda: updates(bench, count, states),
+        "updates": lambda: (updates(bench, count, FEW, 6), updates(bench, count, states, 4)),
         "calls": lambda: single_calls(bench),
         "planning": lambda: planning(bench, count, states),
         "solve": lambda: solving(bench, states),

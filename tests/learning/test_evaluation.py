@@ -103,5 +103,5 @@ def test_a_log_that_cannot_support_an_estimate_says_why():
     assert "probabilities are wrong" in reason(log, probability=0.3, method="importance")
     assert "give each an episode" in reason(log, episode=None, method="importance")
     assert "empty" in reason({name: column[:0] for name, column in log.items()})
-    with pytest.raises(ValueError, match="probability 1.5"):
+    with pytest.raises(ValueError, match=r"probability 1\.5"):
         fyke.evaluate(policy, **log | {"probability": 1.5})

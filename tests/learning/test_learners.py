@@ -1,5 +1,6 @@
 """Each algorithm against a plain version of its formula, and what all of them promise."""
 
+import pickle
 from collections import defaultdict
 
 import numpy as np
@@ -271,7 +272,7 @@ def test_given_features_fit_a_line():
     learner = fyke.Linear(2, features=3)
     learner.update(vectors, action, (vectors * weights[action]).sum(axis=1), None, True)
     policy = learner.policy()
-    assert policy.entries.q.T == pytest.approx(weights, abs=1e-9)
+    assert pytest.approx(weights, abs=1e-9) == policy.entries.q.T
     assert (policy.best([1, 0, 0]), policy.best([0, 1, 0]), policy.value([0, 1, 0])) == (
         0,
         1,
@@ -296,6 +297,24 @@ def test_tiles_generalise_by_distance():
     values = [policy.value([0.5 + step / 32, 0.5]) for step in range(10)]
     assert values == pytest.approx([10, 9, 8, 7, 6, 5, 4, 3, 2, 2])
     assert policy.known([0.6, 0.5]) and not policy.known([-7, 9])
+
+
+def test_one_outlying_state_is_not_divergence():
+    learner = fyke.Linear(1, features=1)
+    vectors = np.ones((4001, 1))
+    vectors[2000] = 1e9
+    learner.update(vectors[:-1], 0, 1, vectors[1:])
+    assert learner.policy().value([1]) == pytest.approx(20, abs=0.01)
+
+
+@every_learner
+def test_a_pickled_learner_goes_on_alike(kind, options):
+    learner = kind(3, **options)
+    learner.update(*log(200))
+    copy = pickle.loads(pickle.dumps(learner))
+    for one in learner, copy:
+        one.update(5, 1, 0.5, "new")
+    assert_same(learner.policy(), pickle.loads(pickle.dumps(copy.policy())))
 
 
 def test_divergence_is_caught_and_never_published():

@@ -6,7 +6,7 @@ import pytest
 import fyke
 from fyke.core.errors import StateError
 from fyke.core.records import from_pairs, to_pairs
-from fyke.learning import create
+from fyke.learning import create, index, warm_up
 from fyke.learning.options import parse
 from tests.learning.test_learners import TABULAR, assert_same, log
 
@@ -79,7 +79,7 @@ def doubles(*numbers):
 
 FORMAT_1 = [
     (b"taxi#i" + bytes(8), bytes.fromhex("0900000000000000311cbc77ce736fc2")),
-    (b"taxi#m", doubles(2, 1.5, 2, 1, 0, 0, 0, 2, 2, 0, 2, 0, 0)),
+    (b"taxi#m", doubles(2, 1.5, 2, 1, 0, 0, 0, 2, 2, 0, 2, 0, 0, 0)),
     (b"taxi#r\xa1a", b"\x00\x00\x00\x00\x00\x00" + doubles(0, 0, 0, 0, 0, 1, 1, 0.5, 0, 1)),
     (b"taxi#r\xcd\x01\x00", b"\x01\x00\x00\x00\x00\x01" + doubles(1, 1, 1, 0, 1, 0, 0, 0, 0, 0)),
     (b"taxi#e\x01\x00\xa1a\xcd\x01\x00", doubles(1)),
@@ -109,7 +109,7 @@ def test_format_1_is_written_and_read():
     ],
 )
 def test_format_1_of_the_other_tables(options, cells, q):
-    figures = doubles(4, 10, 0, 0, 0, 0, 0, 1, 1, 0, 0, 0, 0)
+    figures = doubles(4, 10, 0, 0, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0)
     pairs = [(b"m", figures), (b"r\x07", bytes(5) + doubles(*cells))]
     policy = restored(parse({"actions": 1, **options}), pairs, b"").policy()
     assert (policy.value(7), policy.counts(7)[0]) == (q, 4)
@@ -155,3 +155,9 @@ def test_a_change_that_does_not_fit_is_named(before, change, named):
     stored = parse({"actions": 2} | before).fingerprint()
     misfit = parse({"actions": 2} | before | change).misfit(stored)
     assert (misfit and misfit.split()[0]) == named
+
+
+@pytest.mark.parametrize(("kind", "options"), [*TABULAR, (fyke.Linear, {"features": 2})])
+def test_warming_up_works_for_every_algorithm(kind, options):
+    warm_up(kind(2, **options).options)
+    assert len(index._look_up.overloads) == len(index._add_missed.overloads) == 1

@@ -54,7 +54,8 @@ class World(NamedTuple):
                 (state, action, reward, following, ended, cut, chances[state, action], episode)
             )
             state, episode = following[~ended], episode[~ended]
-        names = "state action reward next_state terminated truncated probability episode".split()
+        names = "state", "action", "reward", "next_state", "terminated", "truncated"
+        names += "probability", "episode"
         return dict(zip(names, map(np.concatenate, zip(*steps, strict=True)), strict=True))
 
     def worth(self, best, gamma):

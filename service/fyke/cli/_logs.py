@@ -177,7 +177,7 @@ class FileLearning:
     def _learn_block(self, family: Family, records: Records, model: Ints) -> None:
         learner, (batch, _, problems) = family.learner, family.decoder.read(records, model)
         verdict = learner.learn(batch)
-        self._counts["learned"] += np.count_nonzero(verdict == transitions.LEARNED)
+        self._counts["learned"] += int(np.count_nonzero(verdict == transitions.LEARNED))
 
         bad = np.flatnonzero((problems != 0) | (verdict >= transitions.REJECTED))
         for i in bad[:_SHOWN].tolist():

@@ -23,6 +23,7 @@ _MODULE_OF = {name: module for module, name in _LEARNERS.values()} | {
     "Schedule": "options",
     "evaluate": "evaluation",
     "solve": "solver",
+    "warm_up": "warming",
 }
 
 

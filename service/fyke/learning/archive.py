@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fyke.core.memory import grown
-from fyke.core.records import NULL, Ints, Records, select
+from fyke.core.records import NULL, Floats, Ints, Records, select
 from fyke.learning import saved
 from fyke.learning import table as tb
 from fyke.learning.index import Spans, StateIndex
@@ -68,7 +68,7 @@ class Archive:
             values["cells"] = table.cells[some][:, :, : self._fields]
             yield self.records(model[piece], saved.ROW, [self._index.packed(some)], fixed(values))
 
-    def _save_ids(self, now: Ints, before: Ints) -> Iterator[Records]:
+    def _save_ids(self, now: Floats, before: Floats) -> Iterator[Records]:
         """Store the new ids in runs, and delete the runs that have left the window."""
         if np.array_equal(now, before):
             return

@@ -44,13 +44,11 @@ def learn(
         error = reward - arm[MEAN]
         arm[MEAN] += error / arm[WEIGHT]
         arm[SQUARES] += error * (reward - arm[MEAN])
-        tally(table.figures, model, reward, error / arm[WEIGHT], b.flags[i])
+        tally(table.figures[model], reward, error / arm[WEIGHT], b.flags[i])
 
 
 @kernel
-def describe(
-    cells: Floats, rows: Ints, declared_span: float, c: float, mean: Floats, spread: Floats
-) -> None:
+def doubt(cells: Floats, rows: Ints, declared_span: float, c: float, spread: Floats) -> None:
     """Give each action UCB1's bonus times `c`, or for a negative `c` its belief's deviation."""
     for i in range(len(rows)):
         arms = cells[rows[i]]
@@ -60,14 +58,14 @@ def describe(
                 lowest, highest = min(lowest, arm[LOWEST]), max(highest, arm[HIGHEST])
                 visits += arm[WEIGHT]
         span = declared_span or (highest - lowest if highest > lowest else abs(highest) or 1.0)
-        doubt = math.log1p(visits)
+        logarithm = math.log1p(visits)
         for action in range(len(arms)):
             arm = arms[action]
-            mean[i, action], weight = arm[MEAN], arm[WEIGHT] or 1.0
+            weight = arm[WEIGHT] or 1.0
             if c >= 0:
-                spread[i, action] = c * span * math.sqrt(2 * doubt / weight)
+                spread[i, action] = c * span * math.sqrt(2 * logarithm / weight)
             else:
                 # A few equal rewards show no variance. The second term stands in for it, and
                 # grows with the visits so that an unlucky start is always tried again.
-                variance = (max(arm[SQUARES], 0.0) + span * span * doubt / 2) / weight
+                variance = (max(arm[SQUARES], 0.0) + span * span * logarithm / 2) / weight
                 spread[i, action] = max(math.sqrt(variance / weight), 1e-150)

@@ -199,5 +199,5 @@ def learn(
             surprise += weight - onward.slots[np.uint64(slot)].weight / unit
         enqueue(plan, table.marks, row)
         change = surprise / (weight * (weight - 1)) if weight > 1 else 1.0
-        tally(table.figures, model, reward, change, b.flags[i])
+        tally(table.figures[model], reward, change, b.flags[i])
     return stop

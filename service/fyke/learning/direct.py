@@ -11,13 +11,13 @@ from fyke.learning.features import Features
 from fyke.learning.index import Rows
 from fyke.learning.learner import BLOCK, Learner
 from fyke.learning.options import LinearOptions, Options, SarsaOptions, TemporalOptions, UcbOptions
-from fyke.learning.table import field
 from fyke.learning.transitions import Transitions
 
 
 class _Temporal(Learner):
     _fields: ClassVar[int] = 2
     _saved_fields: ClassVar[int] = 2
+    _value_fields: ClassVar[tuple[int, int]] = temporal.Q, temporal.Q
 
     def _start(self, options: Options) -> None:
         assert isinstance(options, TemporalOptions)
@@ -31,11 +31,10 @@ class _Temporal(Learner):
 
     def _apply(self, batch: Transitions, verdict: Bytes, rows: Rows, block: range) -> None:
         work = batch, verdict, rows, block.start, block.stop
-        temporal.learn(self._table, *work, self._rates, *self._exploration)
-
-    def _describe(self, rows: Ints) -> tuple[Floats, Floats, None]:
-        q = field(self._table.cells, rows, temporal.Q)
-        return q, q, None
+        if self._table.masked or len(batch.model) or len(self._exploration[1]):
+            temporal.learn(self._table, *work, self._rates, *self._exploration)
+        else:
+            temporal.learn_plainly(self._table, *work, self._rates)
 
 
 class QLearning(_Temporal):
@@ -65,7 +64,7 @@ class Linear(_Temporal):
 
     def _learn_blocks(self, batch: Transitions, verdict: Bytes, limit: int) -> None:
         active = self._features.active
-        length = max(1, 4 * BLOCK // active)
+        length = max(1, 2 * BLOCK // active)
         for start in range(0, len(verdict), length):
             block = slice(start, start + length)
             numbers, strengths = self._features(batch.vector[block])
@@ -87,18 +86,19 @@ class Linear(_Temporal):
 class _Bandit(Learner):
     _fields: ClassVar[int] = bandit.FIELDS
     _saved_fields: ClassVar[int] = bandit.FIELDS
+    _value_fields: ClassVar[tuple[int, int]] = bandit.MEAN, bandit.MEAN
     _looks_ahead: ClassVar[bool] = False
 
     def _apply(self, batch: Transitions, verdict: Bytes, rows: Rows, block: range) -> None:
         keep = 1.0 - self.options.forgetting
         bandit.learn(self._table, batch, verdict, rows, block.start, block.stop, keep)
 
-    def _describe(self, rows: Ints) -> tuple[Floats, Floats, Floats]:
+    def _spread(self, rows: Ints) -> Floats:
         options = self.options
-        mean, spread = np.empty((2, len(rows), options.action_count))
+        spread = np.empty((len(rows), options.action_count))
         c = float(options.c) if isinstance(options, UcbOptions) else -1.0
-        bandit.describe(self._table.cells, rows, float(options.reward_span), c, mean, spread)
-        return mean, mean, spread
+        bandit.doubt(self._table.cells, rows, float(options.reward_span), c, spread)
+        return spread
 
 
 class UCB(_Bandit):

@@ -19,7 +19,7 @@ from fyke.core.keys import Keys, KeyTable
 from fyke.core.memory import copy, grown, load8, load64, mix, stack_bytes
 from fyke.core.records import Bytes, Ints
 from fyke.core.text import is_utf8
-from fyke.learning.prefetch import prefetch
+from fyke.learning.prefetch import AHEAD, CACHED, prefetch
 from fyke.learning.transitions import (
     ABSENT,
     BAD_STATE,
@@ -39,7 +39,7 @@ _WHOLE, _LONG = 0, -1
 """The high word of an integer and of a long string."""
 _FULL = -1
 _UNKNOWN = 0xFFFFFFFF
-_AHEAD = 64
+_GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
 
 
 class Spans(NamedTuple):
@@ -54,6 +54,7 @@ class _Arrays(NamedTuple):
     slots: NDArray[np.void]
     """The owner is one more than the model's number, and 0 in an empty slot."""
     direct: Rows
+    """Its last item stands for all the integers that it has no room for."""
     code: Ints
     """By row: the integer, or the string's id."""
     tag: Rows
@@ -103,8 +104,11 @@ def _words(texts: Keys, data: Bytes, value: int, size: int) -> tuple[int, int]:
 
 @routine
 def _first_slot(slots: NDArray[np.void], seed: int, low: int, high: int, owner: int) -> int:
-    mixed = mix(low ^ seed, 0x2545F4914F6CDD1D) ^ high ^ owner << 32
-    return mix(mixed, 0x5851F42D4C957F2D) & len(slots) - 1
+    """The golden ratio spreads a run of integers with next to no collisions. The rest is seeded."""
+    mixed = (
+        low * _GOLDEN + mix(seed ^ low >> 20, seed * _GOLDEN ^ high) + owner * (seed | 1) * _GOLDEN
+    )
+    return (mixed >> 32 & 0xFFFFFFFF) * len(slots) >> 32
 
 
 @routine
@@ -117,7 +121,7 @@ def _search(slots: NDArray[np.void], at: int, low: int, high: int, owner: int) -
         at = at + 1 & len(slots) - 1
 
 
-@routine(forceinline=False)
+@routine
 def _add(
     index: _Arrays, texts: Keys, data: Bytes, model: int, code: int, size: int, limit: int
 ) -> int:
@@ -142,64 +146,70 @@ def _add(
         )
     slot.low, slot.high, slot.owner, slot.row = low, high, model + 1, row
     index.code[row], index.tag[row] = code, 2 * model + (high != _WHOLE)
-    if high == _WHOLE and model == 0 and 0 <= code < len(index.direct):
+    if high == _WHOLE and model == 0 and 0 <= code < len(index.direct) - 1:
         index.direct[code] = row
     index.counts[0] += 1
     index.counts[model + 1] += 1
     return row
 
 
-@routine(forceinline=False)
+@kernel
+def _look_up_directly(
+    direct: Rows, b: Transitions, rows: Rows, start: int, stop: int, ahead: bool
+) -> bool:
+    """Fill `rows` for integers of model 0, and tell whether all were there."""
+    highest, limit = np.uint32(0), np.uint64(len(direct) - 1)
+    for at in range(np.uint64(stop - start)):
+        i = np.uint64(start) + at
+        row = direct[min(np.uint64(b.state[i]), limit)]
+        following = direct[min(np.uint64(b.next_state[i]), limit)]
+        following = following if ahead & (b.flags[i] & TERMINATED == 0) else row
+        rows[at, 0], rows[at, 1], highest = row, following, max(highest, row, following)
+    return bool(highest != _UNKNOWN)
+
+
+@kernel
 def _look_up(
-    index: _Arrays,
+    slots: NDArray[np.void],
+    seed: int,
     texts: Keys,
     b: Transitions,
     verdict: Bytes,
     rows: Rows,
     first: int,
-    done: int,
     stop: int,
-    side: int,
-    work: Ints,
+    ahead: bool,
 ) -> bool:
-    """Fill one column of `rows`, with _UNKNOWN where need be. Tell whether there was any."""
-    values, sizes = (b.next_state, b.next_state_size) if side else (b.state, b.state_size)
-    ends, slots, missed = TERMINATED * side, index.slots, False
-    if not (len(sizes) or len(b.model)):
-        direct, highest = index.direct, np.uint32(0)
-        for signed in range(done, stop):
-            i, at, value = (
-                np.uint64(signed),
-                np.uint64(signed - first),
-                np.uint64(values[np.uint64(signed)]),
-            )
-            row = direct[value] if value < np.uint64(len(direct)) else np.uint32(_UNKNOWN)
-            rows[at, np.uint64(side)] = row = rows[at, 0] if b.flags[i] & ends else row
-            highest = max(highest, row)
-        if highest != _UNKNOWN:
-            return False
-    for start in range(done, stop, _AHEAD):
-        count = np.uint64(min(_AHEAD, stop - start))
-        for j in range(count):
-            i, low, high, owner = np.uint64(start) + j, 0, 0, 0
-            if not (verdict[i] or b.flags[i] & ends):
+    """Fill `rows`, with _UNKNOWN where need be, and tell whether all were there."""
+    missed, early = False, AHEAD if len(slots) > CACHED else 0
+    ring = stack_bytes(1024).view(np.int64)
+    for side in range(np.uint64(1 + ahead)):
+        values, sizes = (b.next_state, b.next_state_size) if side else (b.state, b.state_size)
+        ends = TERMINATED if side else 0
+        # A state's slot is asked for `early` turns before it is read. It waits in the ring.
+        for signed in range(first, stop + early):
+            i, low, high, owner = np.uint64(signed), 0, 0, 0
+            if signed < stop and not (verdict[i] or b.flags[i] & ends):
                 low, high = _words(texts, b.data, values[i], sizes[i] if len(sizes) else INTEGER)
                 owner = b.model[i] + 1 if len(b.model) else 1
-            slot = _first_slot(slots, index.seed, low, high, owner)
-            work[j, 0], work[j, 1], work[j, 2], work[j, 3] = slot, low, high, owner
-            prefetch(slots, slot, 0)
-            prefetch(slots, slot, 23)
-        for j in range(count):
-            at = np.uint64(start - first) + j
-            found = _search(slots, work[j, 0], work[j, 1], work[j, 2], work[j, 3])
+            slot = _first_slot(slots, seed, low, high, owner)
+            if early:
+                prefetch(slots, slot, 0)
+                prefetch(slots, slot, 23)
+                put, get = 4 * (signed & 31), 4 * (signed - early & 31)
+                ring[put], ring[put + 1], ring[put + 2], ring[put + 3] = slot, low, high, owner
+                if signed < first + early:
+                    continue
+                slot, low, high, owner = ring[get], ring[get + 1], ring[get + 2], ring[get + 3]
+            at, found = np.uint64(signed - early - first), _search(slots, slot, low, high, owner)
             row = found.row if found.owner else np.uint32(_UNKNOWN)
-            rows[at, np.uint64(side)] = row if work[j, 3] or not side else rows[at, 0]
-            missed |= (work[j, 3] != 0) & (row == _UNKNOWN)
-    return missed
+            rows[at, side] = row if owner or not side else rows[at, 0]
+            missed |= (owner != 0) & (found.owner == 0)
+    return not missed
 
 
 @kernel
-def _resolve(
+def _add_missed(
     index: _Arrays,
     texts: Keys,
     b: Transitions,
@@ -210,13 +220,9 @@ def _resolve(
     stop: int,
     ahead: bool,
     limit: int,
-    work: Ints,
 ) -> int:
-    """Fill `rows` from transition `done` on, and return where room ran out, or `stop`."""
-    missed = False
-    for side in range(1 + ahead):
-        missed |= _look_up(index, texts, b, verdict, rows, first, done, stop, side, work)
-    for i in range(done, stop if missed else done):
+    """Complete `rows` from transition `done` on, and return where room ran out, or `stop`."""
+    for i in range(done, stop):
         model = b.model[i] if len(b.model) else 0
         for side in range(1 + ahead):
             if rows[i - first, side] != _UNKNOWN or verdict[i]:
@@ -287,7 +293,6 @@ class StateIndex:
             np.zeros(1, np.int64),
             int.from_bytes(os.urandom(7)),
         )
-        self._work = np.empty((_AHEAD, 4), np.int64)
 
     def __len__(self) -> int:
         return self._arrays.counts.item(0)
@@ -303,23 +308,17 @@ class StateIndex:
 
         After a termination both are the first state's. The second is set only if `ahead`.
         """
-        first = done = block.start
+        first, stop, (slots, direct, *_, seed) = block.start, block.stop, self._arrays
+        plain = not (len(batch.model) or len(batch.state_size) or len(batch.next_state_size))
+        if plain and _look_up_directly(direct, batch, rows, first, stop, ahead):
+            return
+        if _look_up(slots, seed, self._texts.arrays, batch, verdict, rows, first, stop, ahead):
+            return
+        done = first
         while True:
-            arrays, texts = self._arrays, self._texts.arrays
-            done = _resolve(
-                arrays,
-                texts,
-                batch,
-                verdict,
-                rows,
-                first,
-                done,
-                block.stop,
-                ahead,
-                limit,
-                self._work,
-            )
-            if done == block.stop:
+            tables = self._arrays, self._texts.arrays
+            done = _add_missed(*tables, batch, verdict, rows, first, done, stop, ahead, limit)
+            if done == stop:
                 return
             self._grow()
 
@@ -329,10 +328,10 @@ class StateIndex:
             self._texts.reserve(1, MAX_STATE_BYTES)
             return
         room = 2 * len(self)
-        slots = np.zeros(room * (4 if room < 1 << 16 else 2), _SLOT)
+        slots = np.zeros(room * (8 if room < 1 << 12 else 4 if room < 1 << 16 else 2), _SLOT)
         _move_slots(old.slots, slots, old.seed)
         direct = np.full(max(4 * room, len(old.direct)), _UNKNOWN, np.uint32)
-        rows = np.flatnonzero((old.tag == 0) & (old.code >= 0) & (old.code < len(direct)))
+        rows = np.flatnonzero((old.tag == 0) & (old.code >= 0) & (old.code < len(direct) - 1))
         direct[old.code[rows]] = rows
         code, tag = grown(old.code, room), grown(old.tag, room)
         self._arrays = _Arrays(slots, direct, code, tag, old.counts, old.seed)

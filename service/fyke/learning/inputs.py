@@ -32,7 +32,7 @@ def as_state(state: Any) -> int | str:
                 f"a state is an integer or a string, not {state!r:.60}; "
                 "a vector of numbers needs the linear learner"
             )
-        state = int(state)  # type: ignore[arg-type]
+        state = int(state)
     return state if -_LIMIT <= state < _LIMIT else str(state)
 
 
@@ -43,9 +43,11 @@ def as_action(options: Options, action: Any) -> int:
         if action in names:
             return names.index(action)
     elif (
-        isinstance(action, numbers.Real) and 0 <= action < options.action_count and action % 1 == 0
-    ):  # type: ignore[operator]
-        return int(action)  # type: ignore[call-overload]
+        isinstance(action, int | float | np.integer | np.floating)
+        and 0 <= action < options.action_count
+        and action % 1 == 0
+    ):
+        return int(action)
     known = ", ".join(names) or f"0 to {options.action_count - 1}"
     shown = action.item() if isinstance(action, np.generic) else action
     raise TransitionError(f"unknown action {shown!r:.60}: the actions are {known:.200}")
@@ -272,6 +274,10 @@ class Single:
             next_action=next_action,
         )
 
+    def __reduce__(self) -> tuple[type, tuple[Options]]:
+        # In a plain copy the batch would no longer be a view of the integers.
+        return Single, (self._options,)
+
     def __call__(
         self,
         state: Any,
@@ -283,7 +289,8 @@ class Single:
         next_action: Any,
     ) -> Transitions | None:
         """Return the batch, or None if this takes `as_batch`."""
-        options, batch, text, integers = self._options, self._batch, b"", []
+        options, batch, text = self._options, self._batch, b""
+        integers: list[int] = []
         if options.dimensions or type(reward) not in self._REAL:
             return None
         if type(terminated) not in self._TRUTH or type(truncated) not in self._TRUTH:

@@ -32,7 +32,7 @@ from fyke.learning.transitions import (
 )
 from fyke.learning.window import IdWindow
 
-BLOCK = 8192
+BLOCK = 16_384
 
 
 class DivergenceError(FykeError, ArithmeticError):
@@ -67,6 +67,8 @@ class Learner(ABC):
     """How many numbers a pair has."""
     _saved_fields: ClassVar[int]
     """How many of those, from the first, are stored. The rest can be worked out again."""
+    _value_fields: ClassVar[tuple[int, int]]
+    """Which of them to explore by, and which to exploit by."""
     _looks_ahead: ClassVar[bool] = True
     _tie: ClassVar[float] = 0.0
 
@@ -108,9 +110,9 @@ class Learner(ABC):
     def _apply(self, batch: Transitions, verdict: Bytes, rows: Rows, block: range) -> None:
         """Learn a block's good transitions, whose states have those rows."""
 
-    @abstractmethod
-    def _describe(self, rows: Ints) -> tuple[Floats, Floats, Floats | None]:
-        """Return the rows' values to explore by, their values to exploit by, and their spreads."""
+    def _spread(self, rows: Ints) -> Floats | None:
+        """Return how uncertain the rows' values are, if exploration goes by that."""
+        return None
 
     def _add_rows(self, first: int) -> None:  # noqa: B027
         """Prepare the table's rows from `first` on, which are all zeros."""
@@ -166,6 +168,8 @@ class Learner(ABC):
         return self._screen.reason(batch, index, verdict)
 
     def _learn(self, batch: Transitions, verdict: Bytes, limit: int) -> None:
+        if self._models == 1 and len(batch.model):
+            batch = batch._replace(model=batch.model[:0])
         if len(batch.id) and self._window.length:
             self._window.admit(batch, verdict, self._table.figures)
         if not self._table.masked and (len(batch.mask) or len(batch.next_mask)):
@@ -224,13 +228,18 @@ class Learner(ABC):
         return self._order
 
     def _entries(self, rows: Ints) -> Entries:
-        table, (q, worth, spread) = self._table, self._describe(rows)
-        best, values, counts = np.empty_like(rows), np.empty(len(rows)), np.empty(q.shape, np.int64)
-        tb.find_best(table, rows, worth, self._tie, best, values, counts)
+        table, shape = self._table, (len(rows), self.options.action_count)
+        columns = (
+            np.empty_like(rows),
+            np.empty(len(rows)),
+            np.empty(shape),
+            np.empty(shape, np.int64),
+        )
+        tb.read_entries(table, rows, *self._value_fields, self._tie, *columns)
         allowed = None
         if table.masked and (blocked := table.blocked.take(rows, axis=0)).any():
             allowed = ~blocked
-        return Entries(best, values, q, counts, allowed, spread)
+        return Entries(*columns, allowed, self._spread(rows))
 
     def summary(self, model: int = 0) -> Summary:
         """Return a model's figures."""

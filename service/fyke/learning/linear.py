@@ -2,8 +2,9 @@
 
 A row of the table is a feature, with a weight for each action. The step is divided by the squared
 length of the features, so `alpha` is the share of the error that one update removes, whatever
-their scale. Off-policy learning with shared weights can still diverge. That is caught once a value
-is far beyond any return that the rewards so far allow, and the model then learns no more.
+their scale. Off-policy learning with shared weights can still diverge. That is caught once values
+are far beyond any return that the rewards so far allow, in about 20 of the last 1,000 updates, so
+that one outlying state is not enough. The model then learns no more.
 """
 
 import numpy as np
@@ -12,6 +13,7 @@ from fyke.core.jit import kernel
 from fyke.core.records import Bytes, Floats
 from fyke.learning.index import Rows
 from fyke.learning.table import (
+    ALARM,
     HAS_DIVERGED,
     LARGEST_REWARD,
     Table,
@@ -21,7 +23,8 @@ from fyke.learning.table import (
 from fyke.learning.temporal import Q, Rates, rate_at
 from fyke.learning.transitions import DIVERGED, HAS_NEXT_MASK, TERMINATED, Transitions
 
-_MARGIN = 100
+_MARGIN = 20
+_ALARMS, _CALMING = 20, 0.999
 _LONGEST_HORIZON = 1e6
 
 
@@ -58,7 +61,10 @@ def learn(
             length += strengths[at, j] ** 2
         largest = max(figures[model, LARGEST_REWARD], abs(b.reward[i]))
         limit = _MARGIN * (largest * horizon + abs(initial))
-        if figures[model, HAS_DIVERGED] or not abs(value) <= limit:
+        if not figures[model, HAS_DIVERGED]:
+            alarming = not (abs(value) <= limit and abs(ahead) <= limit)
+            figures[model, ALARM] = figures[model, ALARM] * _CALMING + alarming
+        if figures[model, HAS_DIVERGED] or figures[model, ALARM] >= _ALARMS or not abs(value) < 1e250:
             figures[model, HAS_DIVERGED], verdict[i] = 1, DIVERGED
             continue
         figures[model, LARGEST_REWARD] = largest
@@ -74,4 +80,4 @@ def learn(
             change = rate_at(rates, tries / present) * (target - value)
             for j in range(active):
                 cells[rows[at, j, 0], action, Q] += change / length * strengths[at, j]
-        tally(figures, model, b.reward[i], change, b.flags[i])
+        tally(figures[model], b.reward[i], change, b.flags[i])

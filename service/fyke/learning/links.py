@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from fyke.core.jit import kernel, routine
 from fyke.core.memory import grown, trailing_zeros
 from fyke.core.records import Floats, Ints
-from fyke.learning.prefetch import prefetch
+from fyke.learning.prefetch import AHEAD, prefetch
 
 SLOT = np.dtype([("key", np.int32), ("unsaved", np.int32), ("weight", np.float64)])
 EMPTY = -1
 """The key of a slot that holds no link. Its weight is 0."""
 START, ROOM, USED, UNSAVED = range(4)
-TOP, LINKS, WANTS_ROOM = 32, 33, 34
+TOP, LINKS, WANTS_ROOM, MOVES = range(32, 36)
 
 
 class Links(NamedTuple):
@@ -28,12 +28,12 @@ class Links(NamedTuple):
     nodes: NDArray[np.int32]
     slots: NDArray[np.void]
     meta: Ints
-    """For each size, one more than the start of a free place; then TOP, LINKS and WANTS_ROOM."""
+    """For each size, one more than the start of a free place; then TOP and the rest."""
 
 
 def no_links() -> Links:
     """Return links with room for no node yet."""
-    return Links(np.zeros((0, 4), np.int32), np.zeros(64, SLOT), np.zeros(35, np.int64))
+    return Links(np.zeros((0, 4), np.int32), np.zeros(64, SLOT), np.zeros(36, np.int64))
 
 
 def with_nodes(links: Links, count: int) -> Links:
@@ -82,6 +82,7 @@ def _enlarge(links: Links, node: int) -> bool:
         slots[old].unsaved = meta[trailing_zeros(old_room)]
         meta[trailing_zeros(old_room)] = old + 1
     nodes[node, START], nodes[node, ROOM] = start, room
+    meta[MOVES] += 1
     return True
 
 
@@ -132,6 +133,31 @@ def ask_for(links: Links, node: int) -> None:
     start = links.nodes[np.uint64(node), START]
     prefetch(links.slots, start, 0)
     prefetch(links.slots, start, 63)
+
+
+@kernel
+def _line_up(links: Links, slots: NDArray[np.void]) -> int:
+    top = 0
+    for node in range(len(links.nodes)):
+        ask_for(links, min(node + AHEAD, len(links.nodes) - 1))
+        start = top
+        for slot in slots_of(links, node):
+            slots[top] = links.slots[slot]
+            top += 1
+        links.nodes[node, START] = start
+    return top
+
+
+def tidied(links: Links) -> Links:
+    """Return the links laid out in the order of their nodes, if many have moved since they were.
+
+    A pass over all of them then reads memory from start to end.
+    """
+    if links.meta[MOVES] <= len(links.nodes) // 8:
+        return links
+    slots = np.zeros(links.meta[TOP] * 9 // 8 + 64, SLOT)
+    links.meta[:TOP], links.meta[TOP], links.meta[MOVES] = 0, _line_up(links, slots), 0
+    return links._replace(slots=slots)
 
 
 @kernel

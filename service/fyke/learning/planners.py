@@ -22,7 +22,7 @@ from fyke.learning.learner import Learner
 from fyke.learning.options import MbieOptions, Options, RMaxOptions
 from fyke.learning.saved import Stored, fixed, require
 from fyke.learning.sweeps import Accelerator, empty_system, relax
-from fyke.learning.table import TIE, UNSAVED, field
+from fyke.learning.table import TIE, UNSAVED
 from fyke.learning.transitions import Transitions
 
 TOLERANCE = 3.5e-7
@@ -36,6 +36,7 @@ class Planner(Learner):
 
     _fields: ClassVar[int] = counted.FIELDS
     _saved_fields: ClassVar[int] = counted.WORTH
+    _value_fields: ClassVar[tuple[int, int]] = counted.WORTH + HOPEFUL, counted.WORTH + CAUTIOUS
     _tie: ClassVar[float] = TIE
 
     def _start(self, options: Options) -> None:
@@ -75,10 +76,6 @@ class Planner(Learner):
             self._onward, self._back = map(links.with_more_slots, (self._onward, self._back))
         self._patience, self._least_error = 1, math.inf
 
-    def _describe(self, rows: Ints) -> tuple[Floats, Floats, None]:
-        cells = self._table.cells
-        return *(field(cells, rows, counted.WORTH + side) for side in (HOPEFUL, CAUTIOUS)), None  # type: ignore[return-value]
-
     def plan(self, seconds: float | None = None) -> bool:
         deadline = math.inf if seconds is None else time.perf_counter() + seconds
         ring, size = self._plan.ring, self._onward.meta.item(links.LINKS) + len(self._onward.nodes)
@@ -87,7 +84,7 @@ class Planner(Learner):
                 if next(self._leap, True):
                     self._leap = None
             elif self._pushed >= self._patience * max(_SLICE, size // 4):
-                self._leap = self._leaping()
+                self._leap = self.leap()
             else:
                 model = self._table, self._onward, self._back, self._plan, self._terms
                 self._pushed += pushing.push(*model, self._workspace, _SLICE, self._patience < 16)
@@ -103,9 +100,10 @@ class Planner(Learner):
         model = self._table, self._onward, self._plan, self._terms
         return leaps.review(*model, residuals, greedy), residuals, greedy
 
-    def _leaping(self) -> Iterator[None]:
+    def leap(self) -> Iterator[None]:
         """Give the greedy policies their own values. Data that comes meanwhile does no harm."""
         terms, self._pushed = self._terms, 0
+        self._onward = links.tidied(self._onward)
         error, residuals, greedy = self._review()
         systems = [empty_system(len(greedy), self._onward.meta[links.LINKS]) for _ in residuals]
         for side, system in enumerate(systems):

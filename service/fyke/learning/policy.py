@@ -260,12 +260,11 @@ class Policy:
             for state in states
         ]
         if len(self) > before:
-            columns = []
+            columns: list[Any] = []
             for column, blank in zip(self._entries, self._blank(1), strict=True):
+                columns.append(None if column is None else grown(column, len(self)))
                 if column is not None:
-                    column = grown(column, len(self))
-                    column[before : len(self)] = True if blank is None else blank
-                columns.append(column)
+                    columns[-1][before : len(self)] = True if blank is None else blank
             self._entries = Entries._make(columns)
         return rows
 

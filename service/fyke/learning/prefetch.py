@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 AHEAD = 12
 """How many transitions early to ask."""
 CACHED = 1 << 15
-"""A table of no more numbers than this is in the cache anyway."""
+"""A table of no more items than this is in the cache anyway."""
 
 _I8, _I32 = ir.IntType(8), ir.IntType(32)
 

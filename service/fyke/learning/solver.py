@@ -164,7 +164,7 @@ def _iterate(
             return Solution(values, best, max(change, rounding / 8) * ahead, sweeps)
         if evaluating and watchdog.allows(change):
             # The more actions are still changing, the less an exact value of these is worth.
-            enough = max(tolerance / ahead / 2, rounding / 4, change * min(switched / states, 0.3))
+            enough = max(tolerance / ahead, rounding / 4, change * min(switched / states, 0.3))
             for _ in relax(system, accelerator, enough, 10 if switched else 100):
                 pass
         elif not evaluating and sweeps % 2 == 0:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fyke.core.jit import kernel, routine
 from fyke.core.records import Bytes, Floats, Ints
+from fyke.learning.prefetch import AHEAD, prefetch
 from fyke.learning.transitions import (
     HAS_MASK,
     HAS_NEXT_MASK,
@@ -39,9 +40,10 @@ CHANGED = UNSAVED | UNPUBLISHED
     REPEATS,
     IDS,
     LARGEST_REWARD,
+    ALARM,
     HAS_DIVERGED,
-) = range(13)
-FIGURES = 13
+) = range(14)
+FIGURES = 14
 BUCKET = 1024
 
 TIE = 1e-6
@@ -85,18 +87,16 @@ def count_try(table: Table, model: int, row: int, action: int) -> float:
 
 
 @routine
-def tally(figures: Floats, model: int, reward: float, change: float, flags: int) -> None:
-    """Add an update to its model's figures."""
-    updates = figures[model, UPDATES] + 1
-    figures[model, UPDATES] = updates
-    figures[model, REWARD] += reward
-    figures[model, CHANGE] += abs(change)
-    figures[model, EPISODES] += flags & (TERMINATED | TRUNCATED) != 0
-    if np.int64(updates) & BUCKET - 1 == 0:
-        figures[model, OLDER_REWARD] += figures[model, PAST_REWARD]
-        figures[model, PAST_REWARD] = figures[model, REWARD]
-        figures[model, PAST_CHANGE] = figures[model, CHANGE]
-        figures[model, REWARD] = figures[model, CHANGE] = 0
+def tally(figures: Floats, reward: float, change: float, flags: int) -> None:
+    """Add an update to a model's figures, of which this touches those before STATES."""
+    figures[UPDATES] += 1
+    figures[REWARD] += reward
+    figures[CHANGE] += abs(change)
+    figures[EPISODES] += flags & (TERMINATED | TRUNCATED) != 0
+    if np.int64(figures[UPDATES]) & BUCKET - 1 == 0:
+        figures[OLDER_REWARD] += figures[PAST_REWARD]
+        figures[PAST_REWARD], figures[PAST_CHANGE] = figures[REWARD], figures[CHANGE]
+        figures[REWARD] = figures[CHANGE] = 0
 
 
 @routine(forceinline=False)
@@ -121,35 +121,37 @@ def note_masks(table: Table, b: Transitions, i: int, row: int, following: int, a
     return False
 
 
-def field(cells: Floats, rows: Ints, which: int) -> Floats:
-    """Return one field of those rows, by actions."""
-    out = np.empty((len(rows), cells.shape[1]))
-    _copy_field(cells, rows, which, out)
-    return out
-
-
 @kernel
-def _copy_field(cells: Floats, rows: Ints, which: int, out: Floats) -> None:
-    for i in range(np.uint64(len(rows))):
-        for action in range(np.uint64(out.shape[1])):
-            out[i, action] = cells[np.uint64(rows[i]), action, np.uint64(which)]
-
-
-@kernel
-def find_best(
-    table: Table, rows: Ints, worth: Floats, tie: float, best: Ints, values: Floats, counts: Ints
+def read_entries(
+    table: Table,
+    rows: Ints,
+    explored: int,
+    exploited: int,
+    tie: float,
+    best: Ints,
+    values: Floats,
+    q: Floats,
+    counts: Ints,
 ) -> None:
-    """Choose each row's first allowed action within `tie` of the top, among the tried if any."""
-    actions = np.uint64(worth.shape[1])
+    """Fill in those rows' entries from the fields to explore and to exploit by.
+
+    The best action is the first allowed one within `tie` of the top, among the tried if any.
+    """
+    cells, actions = table.cells, np.uint64(q.shape[1])
     for i in range(np.uint64(len(rows))):
-        row, any_tried, top, choice = np.uint64(rows[i]), False, -np.inf, np.uint64(0)
+        coming = rows[min(i + np.uint64(AHEAD), np.uint64(len(rows) - 1))]  # type: ignore[call-overload]
+        for offset in range(0, min(cells.strides[0] + 63, 512), 64):
+            prefetch(cells, coming, offset)
+        row, any_tried, top, choice = np.uint64(rows[i]), False, -np.inf, 0
         for action in range(actions):
-            counts[i, action] = table.cells[row, action, COUNT]
-            any_tried |= (counts[i, action] > 0) & ~table.blocked[row, action]
+            q[i, action] = cells[row, action, np.uint64(explored)]
+            counts[i, action] = count = cells[row, action, COUNT]
+            any_tried |= (count > 0) & ~(table.masked and table.blocked[row, action])
         for step in range(actions):
-            action = actions - step - np.uint64(1)
-            usable = ~table.blocked[row, action] & ((counts[i, action] > 0) | (not any_tried))
-            value = worth[i, action] if usable else -np.inf
+            action = actions - step - np.uint64(1)  # type: ignore[assignment]
+            usable = (counts[i, action] > 0) | (not any_tried)
+            usable &= ~(table.masked and table.blocked[row, action])
+            value = cells[row, action, np.uint64(exploited)] if usable else -np.inf
             top = value if value > top else top
-            choice = action if value >= top - tie else choice
+            choice = q.shape[1] - 1 - np.int64(step) if value >= top - tie else choice  # type: ignore[assignment]
         best[i], values[i] = choice, top

@@ -5,15 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fyke.core.jit import kernel, routine
-from fyke.core.memory import float_bits
+from fyke.core.memory import float_bits, stack_bytes
 from fyke.core.records import Bytes, Floats
 from fyke.learning.choice import weigh
 from fyke.learning.index import Rows
 from fyke.learning.prefetch import AHEAD, CACHED, prefetch
-from fyke.learning.table import UPDATES, Table, count_try, note_masks, tally
+from fyke.learning.table import STATES, UPDATES, Table, count_try, note_masks, tally
 from fyke.learning.transitions import TERMINATED, Transitions
 
 Q = 1
+_TALLY_BYTES = 8 * STATES
 _TABLED_BITS = 11
 _TABLED = 1 << _TABLED_BITS
 
@@ -82,14 +83,14 @@ def _expected(
 @routine
 def _move(
     table: Table, rates: Rates, b: Transitions, i: int, model: int, row: int, ahead: float
-) -> None:
-    """Move a pair's value towards its reward and the discounted value `ahead`."""
-    action, flags = np.uint64(b.action[i]), b.flags[i]
-    target = b.reward[i] + (0.0 if flags & TERMINATED else rates.gamma * ahead)
+) -> float:
+    """Move a pair's value towards its reward and the discounted value `ahead`. Return how far."""
+    action = np.uint64(b.action[i])
+    target = b.reward[i] + (0.0 if b.flags[i] & TERMINATED else rates.gamma * ahead)
     value = table.cells[row, action, Q]
     change = rate_at(rates, count_try(table, model, row, action)) * (target - value)
     table.cells[row, action, Q] = value + change
-    tally(table.figures, model, b.reward[i], change, flags)
+    return change
 
 
 @routine
@@ -97,6 +98,28 @@ def _ask_for(cells: Floats, rows: Rows, at: int, action: int) -> None:
     prefetch(cells, rows[at, 0], 16 * action)
     prefetch(cells, rows[at, 1], 0)
     prefetch(cells, rows[at, 1], 16 * cells.shape[1] - 1)
+
+
+@kernel
+def learn_plainly(
+    table: Table, b: Transitions, verdict: Bytes, rows: Rows, start: int, stop: int, rates: Rates
+) -> None:
+    """Do Q-learning for model 0 with no masks. Without the other cases, the loop is far quicker."""
+    cells, first = table.cells, np.uint64(start)
+    early = np.uint64(max(stop - start - AHEAD, 0) if cells.size > CACHED else 0)
+    figures = stack_bytes(_TALLY_BYTES).view(np.float64)
+    for figure in range(STATES):
+        figures[figure] = table.figures[0, figure]
+    for at in range(np.uint64(stop - start)):
+        i = first + at
+        if at < early:
+            _ask_for(cells, rows, at + np.uint64(AHEAD), b.action[i + np.uint64(AHEAD)])
+        if not verdict[i]:
+            ahead = _highest(table, rows[at, 1], False)
+            change = _move(table, rates, b, i, np.uint64(0), rows[at, 0], ahead)
+            tally(figures, b.reward[i], change, b.flags[i])
+    for figure in range(STATES):
+        table.figures[0, figure] = figures[figure]
 
 
 @kernel
@@ -114,17 +137,6 @@ def learn(
     """Learn a block. With room for `chances` this is SARSA, and otherwise Q-learning."""
     cells, first, count = table.cells, np.uint64(start), np.uint64(stop - start)
     early = np.uint64(max(stop - start - AHEAD, 0) if cells.size > CACHED else 0)
-    if not (table.masked or len(chances) or len(b.model)):
-        # The plainest case has a loop of its own, in which everything fits the registers.
-        for at in range(count):
-            if at < early:
-                _ask_for(
-                    cells, rows, at + np.uint64(AHEAD), b.action[first + at + np.uint64(AHEAD)]
-                )
-            if not verdict[first + at]:
-                ahead = _highest(table, rows[at, 1], False)
-                _move(table, rates, b, first + at, np.uint64(0), rows[at, 0], ahead)
-        return
     for at in range(count):
         i = first + at
         if at < early:
@@ -144,4 +156,5 @@ def learn(
             ahead = cells[following, b.next_action[i], Q]
         else:
             ahead = _expected(table, following, rule, table.figures[model, UPDATES], chances)
-        _move(table, rates, b, i, model, row, ahead)
+        change = _move(table, rates, b, i, model, row, ahead)
+        tally(table.figures[model], b.reward[i], change, b.flags[i])

@@ -93,7 +93,9 @@ class Transitions(NamedTuple):
 
 def select(batch: Transitions, which: slice | Ints) -> Transitions:
     """Return some of the transitions, over the same `data`."""
-    return Transitions._make(
-        column if name == "data" or not len(column) else column[which]
-        for name, column in zip(batch._fields, batch, strict=True)
-    )
+    columns = {
+        name: column[which]
+        for name, column in batch._asdict().items()
+        if name != "data" and len(column)
+    }
+    return batch._replace(**columns)

@@ -9,12 +9,12 @@ import os
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fyke.core.jit import kernel, routine
 from fyke.core.memory import load8, load64, mix
 from fyke.core.records import Bytes, Floats, Ints
 from fyke.learning.index import as_integer
+from fyke.learning.prefetch import AHEAD, prefetch
 from fyke.learning.table import IDS, REPEATS
 from fyke.learning.transitions import ABSENT, INTEGER, REPEATED, Transitions
 
@@ -23,8 +23,8 @@ MODEL, POSITION, DIGEST = range(3)
 
 class _Arrays(NamedTuple):
     log: Ints
-    slots: NDArray[np.uint32]
-    """One more than an entry's place in the log, or 0."""
+    slots: Ints
+    """Half of an id's hash, above one more than its place in the log. 0 if empty."""
     used: Ints
     seed: int
 
@@ -49,15 +49,25 @@ def _digest(data: Bytes, start: int, size: int) -> int:
 
 
 @routine
-def _search(window: _Arrays, model: int, digest: int) -> int:
-    mask = len(window.slots) - 1
-    slot = mix(mix(digest ^ window.seed, 0x5851F42D4C957F2D) + model, 0x2545F4914F6CDD1D) & mask
-    while window.slots[slot]:
-        entry = np.int64(window.slots[slot]) - 1
-        if window.log[entry, DIGEST] == digest and window.log[entry, MODEL] == model:
-            break
+def _hash(seed: int, model: int, digest: int) -> int:
+    return mix(mix(digest ^ seed, 0x5851F42D4C957F2D) + model, 0x2545F4914F6CDD1D)
+
+
+@routine
+def _search(window: _Arrays, model: int, digest: int) -> tuple[int, int, int]:
+    """Return an id's slot, its entry or -1, and the tag that the slot has or needs."""
+    mixed, mask = _hash(window.seed, model, digest), len(window.slots) - 1
+    slot, tag = mixed & mask, mixed >> 32 << 32
+    while True:
+        found = window.slots[np.uint64(slot)]
+        entry = (found & 0xFFFFFFFF) - 1
+        if not found or (
+            found >> 32 << 32 == tag
+            and window.log[entry, DIGEST] == digest
+            and window.log[entry, MODEL] == model
+        ):
+            return slot, entry, tag
         slot = (slot + 1) & mask
-    return slot
 
 
 @kernel
@@ -66,6 +76,9 @@ def _admit(
 ) -> int:
     log = window.log
     for i in range(done, len(verdict)):
+        if i + AHEAD < len(verdict):  # A guess, which is right for an integer.
+            coming = _hash(window.seed, b.model[i + AHEAD] if len(b.model) else 0, b.id[i + AHEAD])
+            prefetch(window.slots, coming & len(window.slots) - 1, 0)
         size = b.id_size[i] if len(b.id_size) else INTEGER
         if verdict[i] or size == ABSENT:
             continue
@@ -74,14 +87,13 @@ def _admit(
             return i
         model = b.model[i] if len(b.model) else 0
         digest = b.id[i] if size == INTEGER else _digest(b.data, b.id[i], size)
-        slot, position = _search(window, model, digest), np.int64(figures[model, IDS])
-        entry = np.int64(window.slots[slot]) - 1
+        (slot, entry, tag), position = _search(window, model, digest), np.int64(figures[model, IDS])
         if entry >= 0 and position - log[entry, POSITION] <= length:
             verdict[i] = REPEATED
             figures[model, REPEATS] += 1
         else:
             log[used, MODEL], log[used, POSITION], log[used, DIGEST] = model, position, digest
-            window.slots[slot] = window.used[0] = used + 1
+            window.slots[slot], window.used[0] = tag | used + 1, used + 1
             figures[model, IDS] += 1
     return len(verdict)
 
@@ -92,10 +104,14 @@ def _move_in(window: _Arrays, old: Ints, figures: Floats, length: int) -> None:
     log, used = window.log, 0
     for entry in range(len(old)):
         model, position, digest = old[entry, MODEL], old[entry, POSITION], old[entry, DIGEST]
-        if figures[model, IDS] - position <= length:
-            log[used, MODEL], log[used, POSITION], log[used, DIGEST] = model, position, digest
-            used += 1
-            window.slots[_search(window, model, digest)] = used
+        log[used, MODEL], log[used, POSITION], log[used, DIGEST] = model, position, digest
+        used += figures[model, IDS] - position <= length
+    for entry in range(used):
+        early = min(entry + AHEAD, used - 1)
+        coming = _hash(window.seed, log[early, MODEL], log[early, DIGEST])
+        prefetch(window.slots, coming & len(window.slots) - 1, 0)
+        slot, _, tag = _search(window, log[entry, MODEL], log[entry, DIGEST])
+        window.slots[slot] = tag | entry + 1
     window.used[0] = used
 
 
@@ -104,7 +120,7 @@ class IdWindow:
 
     def __init__(self, length: int) -> None:
         self.length = length
-        log, slots = np.empty((0, 3), np.int64), np.zeros(1, np.uint32)
+        log, slots = np.empty((0, 3), np.int64), np.zeros(1, np.int64)
         self._arrays = _Arrays(log, slots, np.zeros(1, np.int64), int.from_bytes(os.urandom(7)))
 
     @property
@@ -126,7 +142,7 @@ class IdWindow:
         log, slots = self._arrays[:2]
         if len(log) <= 2 * live:
             log = np.empty((live * 5 // 2 + 256, 3), np.int64)
-            slots = np.empty(1 << (3 * len(log)).bit_length(), np.uint32)
+            slots = np.empty(1 << (2 * len(log)).bit_length(), np.int64)
         slots[:] = 0
         self._arrays = self._arrays._replace(log=log, slots=slots)
         _move_in(self._arrays, entries, figures, self.length)

@@ -75,7 +75,7 @@ def _real(text: Bytes, start: int, end: int, work: Bytes, notes: Ints) -> tuple[
         mark += 1
     sign = load8(text, mark) if mark < end else 0
     to = copy(work, store8(work, to, _ZERO), text, start, mark - start)
-    after = mark + (sign == _POINT or sign == _COMMA)
+    after = mark + (sign in (_POINT, _COMMA))
     if not (mark > start or (after > mark and _is_digit(text, after, end))):
         return False, 0.0
     if after > mark and _is_digit(text, after, end):
@@ -127,7 +127,7 @@ def _parts_items(byte: int) -> bool:
 
 @routine(forceinline=False)
 def _list(text: Bytes, at: int, end: int, out: Bytes, to: int, work: Bytes, notes: Ints) -> int:
-    """Write items that are parted by spaces, commas, semicolons or bars, in any brackets or quotes."""
+    """Write items parted by spaces, commas, semicolons or bars, in any brackets or quotes."""
     if _word(text, at, end) in _NOTHING:
         return packing.write_nil(out, to)
     header, count = to, 0
@@ -176,7 +176,7 @@ def _cell(data: Bytes, at: int, separator: int, text: Bytes) -> tuple[int, int, 
     kept = size
     while at < end:
         byte = load8(data, at)
-        if byte == separator or byte == _LF or byte == _CR:
+        if byte in (separator, _LF, _CR):
             break
         blank = _space(data, at, end, separator) if byte <= 32 or byte == 0xC2 else 0
         if blank == 2:
