@@ -64,7 +64,11 @@ def learn(
         if not figures[model, HAS_DIVERGED]:
             alarming = not (abs(value) <= limit and abs(ahead) <= limit)
             figures[model, ALARM] = figures[model, ALARM] * _CALMING + alarming
-        if figures[model, HAS_DIVERGED] or figures[model, ALARM] >= _ALARMS or not abs(value) < 1e250:
+        if (
+            figures[model, HAS_DIVERGED]
+            or figures[model, ALARM] >= _ALARMS
+            or not abs(value) < 1e250
+        ):
             figures[model, HAS_DIVERGED], verdict[i] = 1, DIVERGED
             continue
         figures[model, LARGEST_REWARD] = largest

@@ -139,7 +139,7 @@ def read_entries(
     """
     cells, actions = table.cells, np.uint64(q.shape[1])
     for i in range(np.uint64(len(rows))):
-        coming = rows[min(i + np.uint64(AHEAD), np.uint64(len(rows) - 1))]  # type: ignore[call-overload]
+        coming = rows[min(i + np.uint64(AHEAD), np.uint64(len(rows) - 1))]
         for offset in range(0, min(cells.strides[0] + 63, 512), 64):
             prefetch(cells, coming, offset)
         row, any_tried, top, choice = np.uint64(rows[i]), False, -np.inf, 0
@@ -153,5 +153,5 @@ def read_entries(
             usable &= ~(table.masked and table.blocked[row, action])
             value = cells[row, action, np.uint64(exploited)] if usable else -np.inf
             top = value if value > top else top
-            choice = q.shape[1] - 1 - np.int64(step) if value >= top - tie else choice  # type: ignore[assignment]
+            choice = q.shape[1] - 1 - np.int64(step) if value >= top - tie else choice
         best[i], values[i] = choice, top
