@@ -52,12 +52,12 @@ RESTORE_STEPS = [
 ]
 
 WORKER_FAULTS = {
-    "kill_in_commit": 20,
-    "kill_in_restore": 8,
-    "freeze": 9,
+    "kill_in_commit": 30,
+    "kill_in_restore": 12,
+    "freeze": 14,
     "freeze_before_commit": 3,
     "freeze_in_restore": 5,
-    "lose_a_message": 12,
+    "lose_a_message": 18,
     "join_in_restore": 4,
     "scale": 2,
 }
@@ -107,9 +107,13 @@ class Harness:
             self._recover()
             for number, name in enumerate(faults, 1):
                 began = time.monotonic()
+                if name in BROKER_FAULTS:
+                    self._await_replicas()
                 detail = getattr(self, name)()
                 self._recover()
                 report(f"{number:4} {name:28} {time.monotonic() - began:5.1f} s  {detail or ''}")
+            if self._cluster:
+                self._await_replicas()
         # Whoever restores now finds state topics that are compacted and end in markers.
         self._scale_to(1)
         return judge(self._service)
@@ -253,14 +257,19 @@ class Harness:
         node = self._cluster.node(number)
         node.kill()
         self._recover()
-        node.start()
-        self._await_replicas()
+        node.start(wait=False)  # Workers' faults go on while it catches up.
         return f"node {number}"
 
     def _await_replicas(self):
+        self._cluster.start()
+
         def whole():
             topics = self._service.admin.list_topics(timeout=5).topics.values()
-            return all(len(p.isrs) == 3 for topic in topics for p in topic.partitions.values())
+            return all(
+                len(p.isrs) == len(p.replicas)
+                for topic in topics
+                for p in topic.partitions.values()
+            )
 
         self._service.until(whole, "return of every replica")
 
@@ -291,7 +300,6 @@ class Harness:
             self._recover()
         finally:
             node.process.send_signal(signal.SIGCONT)
-        self._await_replicas()
         return f"node {node.id}"
 
     def outage(self):
@@ -300,7 +308,6 @@ class Harness:
         self._start()
         time.sleep(OUTAGE_SECONDS)
         self._cluster.start()
-        self._await_replicas()
         self._recover()
         self._scale_to(2)
 

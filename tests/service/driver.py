@@ -42,6 +42,7 @@ DEADLINE = 180
 QUICK = {"session_timeout_ms": 2000}
 """Keys of [kafka] with which a killed worker's partitions move soon."""
 
+_ASK_SECONDS = 4
 _CLIENT_LOG = logging.getLogger("librdkafka")
 
 
@@ -141,6 +142,12 @@ class Service:
         if self._observer is not None:
             self._observer.close()
 
+    def _reconnect(self):
+        """Take new clients: after an outage, librdkafka's may never find a coordinator again."""
+        if self._observer is not None:
+            self._observer.close()
+        self.admin, self._observer = AdminClient(self.client), None
+
     def topic(self, name):
         """Return a topic name that no other test uses."""
         return f"{self.group}-{name}"
@@ -232,6 +239,7 @@ class Service:
                     return last
             except KafkaException as error:
                 last = error
+                self._reconnect()
             for worker in self.workers:
                 if worker.expected_to_run and worker.process.poll() is not None:
                     status = worker.process.returncode
@@ -293,7 +301,7 @@ class Service:
 
     def ends(self, *topics):
         """Return the log's end, open transactions included, by (topic, partition)."""
-        known = self.admin.list_topics(timeout=10).topics
+        known = self.admin.list_topics(timeout=_ASK_SECONDS).topics
         asked = {
             TopicPartition(topic, number): OffsetSpec.latest()
             for topic in topics
@@ -303,7 +311,7 @@ class Service:
         if not asked:
             return {}
         replies = self.admin.list_offsets(
-            asked, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=10
+            asked, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=_ASK_SECONDS
         )
         return {(at.topic, at.partition): reply.result().offset for at, reply in replies.items()}
 
@@ -313,12 +321,12 @@ class Service:
         if self._observer is None:
             self._observer = self.consumer(**{"group.id": self.group})
         asked = [TopicPartition(*at) for at in places or self.ends(*self.inputs())]
-        found = self._observer.committed(asked, 10) if asked else []
+        found = self._observer.committed(asked, _ASK_SECONDS) if asked else []
         return {(at.topic, at.partition): at.offset for at in found if at.offset >= 0}
 
     def members(self):
         """Return each member's (topic, partition) pairs, or nothing while the group is changing."""
-        reply = self.admin.describe_consumer_groups([self.group], request_timeout=10)
+        reply = self.admin.describe_consumer_groups([self.group], request_timeout=_ASK_SECONDS)
         group = reply[self.group].result()
         if group.state.name != "STABLE":
             return []

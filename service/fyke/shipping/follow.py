@@ -149,7 +149,8 @@ class Follower:
                     raise FykeError(f"another fyke send has taken over {claimed[key].path}")
 
     async def _read_positions(self, keys: Collection[bytes], end: int) -> dict[bytes, Stored]:
-        cluster, topic, last = self._cluster, self._positions, {}
+        cluster, topic = self._cluster, self._positions
+        last: dict[bytes, bytes | None] = {}
         starts = await list_offsets(cluster, topic, [0], EARLIEST)
         async for piece in read(cluster, topic, starts, {0: end}):
             last |= {key: value for key, value in to_pairs(piece.records) if key and key in keys}

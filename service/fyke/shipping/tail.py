@@ -75,8 +75,8 @@ class Tail:
                     message = "left out %d offsets of partition %d, deleted or too large to read"
                     _log.warning(message, skipped, partition)
                 records = self._printer.shown(records)
-                count = np.searchsorted(records.offset, stops[partition] if stops else math.inf)
-                count = int(min(count, self._left))
+                wanted = np.searchsorted(records.offset, stops[partition] if stops else math.inf)
+                count = int(min(int(wanted), self._left))
                 self._out.write(self._printer.lines(select(records, slice(count)), partition))
                 self._out.flush()
                 self._left -= count
