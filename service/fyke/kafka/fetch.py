@@ -24,10 +24,10 @@ from fyke.kafka.decode import CorruptBatch, Piece, decode
 from fyke.kafka.errors import OFFSET_OUT_OF_RANGE, Interrupted, check
 from fyke.kafka.offsets import EARLIEST, LATEST, list_offsets
 
-FETCH_BYTES = 4 << 20
-FEED_BYTES = 3 * FETCH_BYTES
+FETCH_BYTES = 8 << 20
+FEED_BYTES = 2 * FETCH_BYTES
 """A feed that holds this much is not fetched for."""
-BUDGET_BYTES = 8 * FETCH_BYTES
+BUDGET_BYTES = 4 * FETCH_BYTES
 """Nor is any, while together they hold this much."""
 
 _LONG_POLL = 0.5
@@ -51,6 +51,11 @@ class Fetched(NamedTuple):
     aborted: list[tuple[int, int]]
     lost: int = 0
     """How many offsets just before `position` were deleted before they could be read."""
+
+    @property
+    def compressed(self) -> bool:
+        """Whether it is large enough to inflate to several pieces, and starts compressed."""
+        return len(self.data) > _TRICKLE_BYTES and bool(self.data[form.ATTRIBUTES + 1] & form.CODEC)
 
     def pieces(self) -> Iterator[Piece]:
         """Yield the committed records."""

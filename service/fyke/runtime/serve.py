@@ -44,4 +44,4 @@ def _reuse_memory() -> None:
     with contextlib.suppress(AttributeError):
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 48 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)

@@ -7,10 +7,13 @@ import asyncio
 import contextlib
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_helper = ThreadPoolExecutor(1, "fyke-inflate")
 
 
 class Thread:
@@ -53,6 +56,15 @@ class Thread:
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             future.get_loop().call_soon_threadsafe(_settle, future, *outcome)
         return True
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Yield the items, none of them None, while another thread makes the next."""
+    item = next(items, None)
+    while item is not None:
+        coming = _helper.submit(next, items, None)
+        yield item
+        item = coming.result()
 
 
 def _settle(future: asyncio.Future[Any], setter: Callable[[Any], None], value: Any) -> None:

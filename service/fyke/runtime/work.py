@@ -23,12 +23,14 @@ from fyke.processors.base import PIECE_BYTES, Job, Output, Reject, Send, Store
 from fyke.runtime.layout import Topics
 from fyke.runtime.outputs import Encoder
 from fyke.runtime.stored import Progress, split
+from fyke.runtime.thread import one_ahead
 
 log = logging.getLogger("fyke.worker")
 
 INTERVAL = 0.1
-"""Seconds between ticks, and between the commits of a partition that is behind."""
+"""Seconds between ticks, and between the commits of a partition that has caught up with no output."""
 
+_BACKLOG_INTERVAL = 0.4
 _QUIET_AFTER = 2.0
 _BUSY_TICK = 0.001
 _CHECKPOINT_SHARE = 0.1
@@ -155,7 +157,7 @@ class Work:
         A transaction can end only between two parts, and with rules that match every byte a whole
         fetch could outlast its timeout. So parts start small and grow while they are quick.
         """
-        for piece in fetched.pieces():
+        for piece in one_ahead(fetched.pieces()) if fetched.compressed else fetched.pieces():
             records = piece.records
             done, total = 0, len(records.offset)
             while True:
@@ -175,7 +177,8 @@ class Work:
         return self._written or self.offsets != self._progress.offsets
 
     def _commit_at(self, caught_up: bool) -> float:
-        interval = self._pace.eager_commits if caught_up and self._written else INTERVAL
+        interval = self._pace.eager_commits if self._written else INTERVAL
+        interval = interval if caught_up else _BACKLOG_INTERVAL
         costly = min(self._checkpoint_seconds / _CHECKPOINT_SHARE, _LONGEST_INTERVAL)
         return self._checkpoint_at + max(interval, costly)
 
