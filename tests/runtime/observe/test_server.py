@@ -75,8 +75,8 @@ async def test_metrics_keep_their_totals_within_bounded_labels(stats, ask):
 
 async def test_the_port_is_read_only_and_answers_only_to_loopback_names(ask):
     assert (await ask("/", "POST"))[0] == 405
-    assert (await ask("/status.json", headers={"Host": "localhost:1"}))[0] == 200
-    assert (await ask("/status.json", headers={"Host": "site.example"}))[0] == 421
+    hosts = {"LocalHost:1": 200, "[::1]": 200, "site.example": 421, "localhost:x": 421}
+    assert {host: (await ask("/", headers={"Host": host}))[0] for host in hosts} == hosts
 
 
 async def test_a_port_in_use_is_named(stats):

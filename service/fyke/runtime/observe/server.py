@@ -7,6 +7,7 @@ import asyncio
 import ipaddress
 import logging
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -75,7 +76,8 @@ def _application(settings: HttpSettings, stats: Stats, status: Status) -> web.Ap
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         # Any web site can point a name of its own at loopback, and then read what is there.
-        if _is_loopback(settings.host) and not _is_loopback(request.url.host or ""):
+        asked_for = re.sub(r":\d*$", "", request.host).strip("[]")
+        if _is_loopback(settings.host) and not _is_loopback(asked_for):
             raise web.HTTPMisdirectedRequest(text="ask for localhost, or set http.host\n")
         response = await handler(request)
         response.headers.update(_HEADERS)
@@ -116,4 +118,4 @@ def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return host == "localhost"
+        return host.lower() == "localhost"
