@@ -61,11 +61,16 @@ def _ours(pattern):
     return True
 
 
+def usable(patterns):
+    """Return the patterns that both engines parse."""
+    return [pattern for pattern in patterns if _ours(pattern) and hyperscan.parses(pattern)]
+
+
 def _split_dense(sets, text):
     """Keep the rules that both engines parse, and move the dense ones to a set of their own."""
     dense = []
     for name, patterns in sets.items():
-        patterns = [pattern for pattern in patterns if _ours(pattern) and hyperscan.parses(pattern)]
+        patterns = usable(patterns)
         counts = np.bincount(Matcher(patterns).scan(text)["rule"], minlength=len(patterns))
         many = (counts > len(text) / 100) | (name == "dense")
         dense += [pattern for pattern, is_dense in zip(patterns, many, strict=True) if is_dense]
@@ -73,16 +78,16 @@ def _split_dense(sets, text):
     return {name: patterns for name, patterns in (sets | {"dense": dense}).items() if patterns}
 
 
-def _databases(patterns, folder):
+def databases_for(patterns, folder, modes=(True, False)):
     """Compile for chunks and for records, taking out the patterns that Hyperscan refuses."""
     while True:
         try:
-            return [hyperscan.Database(patterns, streaming, folder) for streaming in (True, False)]
+            return [hyperscan.Database(patterns, streaming, folder) for streaming in modes]
         except hyperscan.RefusedError as refusal:
             del patterns[refusal.args[0]]
 
 
-def _check(ours, theirs, offsets, rules):
+def check(ours, theirs, offsets, rules):
     """Compare two sets of ends. Hyperscan's come in no strict order, and some twice."""
 
     def numbered(ends):
@@ -109,7 +114,7 @@ def _race(matcher, database, warm, timed, repeats):
     out = np.ones(len(ends) * 3 + 1000, np.int64)
     database.scan(*warm, out)
     their_seconds, theirs = best_of(lambda: database.scan(*timed, out), repeats)
-    _check(ends, theirs, None if database.streaming else timed[1], len(matcher.names))
+    check(ends, theirs, None if database.streaming else timed[1], len(matcher.names))
     return len(timed[0]) / seconds / 1e6, len(timed[0]) / their_seconds / 1e6
 
 
@@ -168,7 +173,7 @@ def main():
     shapes = {"64 KiB chunks": (chunks(warm), chunks(timed)), "lines": (lines(warm), lines(timed))}
     ratios = {shape: [] for shape in shapes}
     for name, patterns in _split_dense(sets, warm[: 1 << 19]).items():
-        databases = _databases(patterns, bench.args.databases)
+        databases = databases_for(patterns, bench.args.databases)
         title = f"{name} ({len(patterns):,} rule{'s' * (len(patterns) > 1)})"
         if databases[0].seconds:
             seconds = min(database.seconds for database in databases)

@@ -17,7 +17,7 @@ _TOP_BITS = -0x7F7F7F7F7F7F7F80
 def build_filter(literals: Literals, sample: Sample) -> Filter:
     """Return a search that stops inside every one of the literals."""
     texts = sorted({fold(text) for text in literals.texts})
-    if len(shared := os.path.commonprefix(texts)) >= min(8, *map(len, texts)):
+    if len(shared := os.path.commonprefix(texts)) >= min(8, *map(len, texts)):  # noqa: RUF071
         texts = [shared]
     shortest = min(map(len, texts))
     if len(texts) == 1:

@@ -7,7 +7,7 @@ ASCII case, as the search does.
 
 import functools
 from collections.abc import Iterator
-from itertools import product
+from itertools import accumulate, product
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ _MOST_SPELLINGS = 24
 _LONGEST = 48
 _BEYOND_ASCII = (1 << 256) - (1 << 128)
 _FOLDED = bytes(byte | 0x20 for byte in range(256))
+_Exact = tuple[frozenset[bytes], bool]
 
 
 class Literals(NamedTuple):
@@ -62,32 +63,38 @@ class Sample:
         texts = [fold(text) for text in literals.texts]
         counts = self.counts([text[:8] for text in texts] + [text[-8:] for text in texts])
         seen = np.minimum(counts[: len(texts)], counts[len(texts) :]).sum()
-        unseen = sum(0.5 ** min(len(text), 16) for text in texts)
+        unseen = sum(0.5 ** min(len(text), 8) for text in texts)
         return (seen + 8 * unseen) * (50 + min(literals.reach, 100))
 
 
 def required(node: Node, utf8: bool, sample: Sample) -> Literals | None:
     """Return the best literals of a tree, or None if it has none."""
     items = list(_sequence(node))
-    choices: list[Literals] = []
-    texts, wide, reach, leading = {b""}, False, 0, 0
-    for item in [*items, None]:
-        exact = _exact(item, utf8) if item else None
-        if not exact or len(texts) * len(exact[0]) > _MOST_SPELLINGS or len(min(texts)) > _LONGEST:
-            if b"" not in texts:
-                choices.append(Literals(frozenset(texts), wide, reach, leading))
-            texts, wide = {b""}, False
-        if item is None:
-            break
-        if exact:
-            texts, wide = {text + more for text in texts for more in exact[0]}, wide or exact[1]
-        elif inner := _inside(item, utf8, sample):
-            choices.append(
-                inner._replace(reach=reach + inner.reach, leading=leading | inner.leading)
-            )
-        size, bytes_held = _extent(item, utf8)
-        reach, leading = reach + size, leading | bytes_held
+    extents = [_extent(item, utf8) for item in items]
+    reach = [0, *accumulate(size for size, _ in extents)]
+    leading = [0, *accumulate((held for _, held in extents), int.__or__)]
+    exact = [_exact(item, utf8) for item in items]
+    choices = [
+        Literals(texts, wide, reach[stop], leading[stop])
+        for texts, wide, stop in dict.fromkeys([*_runs(exact, 1), *_runs(exact, _MOST_SPELLINGS)])
+    ]
+    for index, item in enumerate(items):
+        if not exact[index] and (inner := _inside(item, utf8, sample)):
+            before = reach[index] + inner.reach, leading[index] | inner.leading
+            choices.append(Literals(inner.texts, inner.wide, *before))
     return choices[0] if len(choices) == 1 else min(choices, key=sample.cost, default=None)
+
+
+def _runs(exact: list[_Exact | None], most: int) -> Iterator[tuple[frozenset[bytes], bool, int]]:
+    """Yield each run of exact items with at most so many spellings, and the index after it."""
+    texts, wide = [b""], False
+    for index, item in enumerate([*exact, None]):
+        if not item or len(texts) * len(item[0]) > most or len(texts[0]) > _LONGEST:
+            if b"" not in texts:
+                yield frozenset(texts), wide, index
+            texts, wide = [b""], False
+        if item and len(item[0]) <= most:
+            texts, wide = [text + more for text in texts for more in sorted(item[0])], wide or item[1]
 
 
 def join(choices: list[Literals]) -> Literals:
@@ -128,7 +135,7 @@ def _inside(node: Node, utf8: bool, sample: Sample) -> Literals | None:
 
 
 @functools.lru_cache(maxsize=1 << 12)
-def _exact(node: Node, utf8: bool) -> tuple[frozenset[bytes], bool] | None:
+def _exact(node: Node, utf8: bool) -> _Exact | None:
     """Return the few texts that a node can match, and whether some beyond ASCII were left out."""
     if isinstance(node, Chars):
         if not 0 < sum(high - low + 1 for low, high in node.ranges) <= 8:

@@ -34,7 +34,7 @@ _FAIR_MISSES = 1.0  # what building states may cost for each byte, for ever
 _WARM_UP, _HOPELESS_WARM_UP = 100e6, 8e6  # and beyond that once: less, if most bytes miss
 _PATIENCE = 30
 
-_WILD = 1.5  # a rule is wild if, on average, this many of its classes are live at once
+WILD = 1.5  # a rule is wild if, on average, this many of its classes are live at once
 _COLD = 0.1  # a node that is live on fewer bytes than this share makes a cheap tail
 _SURVEY_LIMIT = 2_000_000
 
@@ -117,7 +117,7 @@ class Planner:
         part, automaton = running.part, self._compiled.automaton
         activity = survey(engines.work, running, engines.sample())
         heat = rule_heat(self._compiled, activity)[part.rules]
-        wild = heat >= _WILD
+        wild = heat >= WILD
         if may_split and wild.any() and not wild.all():
             return [Part(part.rules[~wild], part.cuts), Part(part.rules[wild])]
         heads = broad_nodes(self._compiled) & (running.group.role[: automaton.size] == HEAD)

@@ -160,7 +160,7 @@ class Engines:
             yield part
 
     def chunk(self, streams: "Streams", text: Any, slot: int) -> np.ndarray:
-        """Return the ends that one chunk decides. Each line here shows in the time of a short one."""
+        """Return the ends that one chunk decides. Every line here shows in a call's time."""
         try:
             data = np.frombuffer(text, _BYTE)
         except (TypeError, ValueError, BufferError):

@@ -4,7 +4,7 @@ One walk waits for each load before the next. Eight walks over eight parts of a 
 for each other, but seven of them must guess their first state. So the lanes only speculate: with
 no branch at all, they write every state that they pass to a trace, and a transition that is not
 built yet sends them to the start state. One true walk then follows. Wherever its state agrees with
-the trace, the trace is right up to its next state that is not positive, and the walk jumps there by a vector scan.
+the trace, the trace is right up to its next state that is not positive, and the walk jumps there.
 A wrong guess, a missing transition and the start of another text are thus all repaired in one way.
 """
 
@@ -53,7 +53,7 @@ def _two_bytes(lanes: Any, state: int, at: int) -> int:
 
 
 def _lanes(part: int, overlap: int, size: int) -> Any:
-    """Make the loop for parts of one length, which as a constant spares a register for each lane."""
+    """Make the loop for parts of one length. As a constant, that spares each lane a register."""
     take = _one_byte if size == 1 else _two_bytes
 
     @routine(forceinline=False)

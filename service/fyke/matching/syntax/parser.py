@@ -235,7 +235,7 @@ class _Parser:
             raise PatternError("a flag is missing", position=len(text) - 1)
         if text[-1] == ":":
             self._open("(?:")
-        self.flags = self.flags.union(on).difference(off)
+        self.flags, self.repeated = self.flags.union(on).difference(off), False
 
     def _open(self, text: str) -> None:
         if len(self.outer) >= MAX_DEPTH:
