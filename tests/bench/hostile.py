@@ -57,8 +57,13 @@ def pairs(sets):
 
 def _limits(bench):
     rules = corpus.many_rules(1000 if bench.args.quick else 10_000)
-    bench.row(f"compiling {len(rules):,} rules", "library", best_of(lambda: Matcher(rules), 1)[0], "s")
-    for title, pattern in (("`(a{1000}){1000}`", "(a{1000}){1000}"), ("10,000 nested groups", "(" * 10_000 + ")" * 10_000)):
+    bench.row(
+        f"compiling {len(rules):,} rules", "library", best_of(lambda: Matcher(rules), 1)[0], "s"
+    )
+    for title, pattern in (
+        ("`(a{1000}){1000}`", "(a{1000}){1000}"),
+        ("10,000 nested groups", "(" * 10_000 + ")" * 10_000),
+    ):
         start = time.perf_counter()
         try:
             Matcher([pattern])
@@ -73,7 +78,9 @@ def main():
     sets, warm, timed = options(bench)
     sets = {name: usable(patterns) for name, patterns in sets.items() if name != "dense"}
     out = np.ones(1 << 23, np.int64)
-    alerts = hyperscan.Database(sets.get("alerts") or list(corpus.rule_sets()["alerts"].values()), True)
+    alerts = hyperscan.Database(
+        sets.get("alerts") or list(corpus.rule_sets()["alerts"].values()), True
+    )
     alerts.scan(*chunks(warm), out)
     floor = len(timed) / best_of(lambda: alerts.scan(*chunks(timed), out))[0] / 1e7
     size = 2_000_000 if bench.args.quick else 16_000_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fyke.matching import Matcher, filters, literals, planner
+from fyke.matching import Matcher, filters, literals, planner, relief
 from fyke.matching.groups import Part
 
 
@@ -15,7 +15,7 @@ def _dfa(compiled):
 
 
 def _tails(compiled):
-    return [Part(_everything(compiled), np.flatnonzero(planner.broad_nodes(compiled)))]
+    return [Part(_everything(compiled), np.flatnonzero(relief.broad_nodes(compiled)))]
 
 
 def _bits(compiled):

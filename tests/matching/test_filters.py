@@ -38,7 +38,14 @@ def words(count, length):
 @pytest.mark.parametrize("flags", ["", "(?i)"])
 @pytest.mark.parametrize(
     ("count", "length", "kind"),
-    [(1, 1, PROBES), (1, 60, PROBES), (3, 2, NIBBLES), (20, 9, NIBBLES), (300, 4, GRAMS), (300, 20, GRAMS)],
+    [
+        (1, 1, PROBES),
+        (1, 60, PROBES),
+        (3, 2, NIBBLES),
+        (20, 9, NIBBLES),
+        (300, 4, GRAMS),
+        (300, 20, GRAMS),
+    ],
 )
 def test_a_literal_is_found_at_every_distance_from_either_end(count, length, kind, flags):
     literals = words(count, length)

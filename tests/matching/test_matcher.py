@@ -53,13 +53,17 @@ def test_a_mapped_file_can_be_closed_after_a_scan():
         assert pairs(Matcher(["x"]).scan(mapped)) == [(4096, 0)]
 
 
-@pytest.mark.parametrize("offsets", [[], [0, 4], [-1, 2], [2, 1], [0.0, 1.0], [[0, 1]], [0, 2**63 - 1, 1]])
+@pytest.mark.parametrize(
+    "offsets", [[], [0, 4], [-1, 2], [2, 1], [0.0, 1.0], [[0, 1]], [0, 2**63 - 1, 1]]
+)
 def test_bad_offsets_are_refused(offsets):
     with pytest.raises(ValueError, match="offsets"):
         Matcher(["a"]).scan_records(b"abc", offsets)
 
 
-@pytest.mark.parametrize(("start", "size", "slot"), [(2, 2, 0), (-1, 1, 0), (1, 2**63 - 1, 0), (0, 1, -2)])
+@pytest.mark.parametrize(
+    ("start", "size", "slot"), [(2, 2, 0), (-1, 1, 0), (1, 2**63 - 1, 0), (0, 1, -2)]
+)
 def test_bad_spans_are_refused(start, size, slot):
     with pytest.raises(ValueError, match=r"outside|slots"):
         Matcher(["a"]).streams().feed_many(b"abc", [start], [size], [slot])

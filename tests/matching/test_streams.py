@@ -22,7 +22,9 @@ def saved_after(patterns, text, engine="chosen"):
 
 def feed(streams, chunks):
     sizes = np.array([len(chunk) for chunk in chunks])
-    return list(streams.feed_many(b"".join(chunks), sizes.cumsum() - sizes, sizes, range(len(chunks))))
+    return list(
+        streams.feed_many(b"".join(chunks), sizes.cumsum() - sizes, sizes, range(len(chunks)))
+    )
 
 
 def test_stored_bytes_still_resume():

@@ -25,7 +25,11 @@ A, B = Chars(((97, 97),)), Chars(((98, 98),))
 
 
 def ends(pattern, text, **options):
-    return Matcher([pattern], **options).scan(text.encode() if isinstance(text, str) else text)["end"].tolist()
+    return (
+        Matcher([pattern], **options)
+        .scan(text.encode() if isinstance(text, str) else text)["end"]
+        .tolist()
+    )
 
 
 @pytest.mark.parametrize(
@@ -90,7 +94,10 @@ def test_random_patterns_are_read_as_re2_reads_them():
             matcher = Matcher([Concat((parse(r"\A"), tree, parse(r"\z")))])
             for _ in range(20):
                 text = "".join(r.choices("aaAb1 -éÉ{", k=r.randint(0, 3)))
-                assert bool(len(matcher.scan(text.encode()))) == bool(theirs.fullmatch(text)), (pattern, text)
+                assert bool(len(matcher.scan(text.encode()))) == bool(theirs.fullmatch(text)), (
+                    pattern,
+                    text,
+                )
     assert compared == 600
 
 

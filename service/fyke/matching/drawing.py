@@ -41,7 +41,8 @@ class Drawing:
         if len(nodes) > MAX_NODES:
             raise FykeError(f"the automaton has {len(nodes):,} nodes; {MAX_NODES:,} can be drawn")
         self.labels = [
-            _WORDS.get(code & 15) or _LOOKS[code & 15].format(_set(compiled.labels[code >> 4], utf8))
+            _WORDS.get(code & 15)
+            or _LOOKS[code & 15].format(_set(compiled.labels[code >> 4], utf8))
             for code in codes[nodes].tolist()
         ]
         self.follow: list[list[int]] = [[] for _ in nodes]
@@ -72,7 +73,9 @@ class Drawing:
                 columns.append(free := [" "] * len(self.labels))
             free[top : bottom + 1] = "│" * (bottom + 1 - top)
             for row in rows:
-                free[row] = "▶" if row == rows[0] else "┌" if row == top else "└" if row == bottom else "├"
+                free[row] = (
+                    "▶" if row == rows[0] else "┌" if row == top else "└" if row == bottom else "├"
+                )
         columns = columns[::-1] if len(columns) <= _MOST_ARCS else []
         width, lines = max(map(len, self.labels)), []
         for node, (label, targets) in enumerate(zip(self.labels, self.follow, strict=True)):

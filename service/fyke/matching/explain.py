@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fyke.matching import literals, planner
+from fyke.matching import literals, relief
 from fyke.matching.groups import Running
 from fyke.matching.kernels.layout import CHAR, TAIL
 from fyke.matching.matcher import Matcher
@@ -40,9 +40,9 @@ def explain(matcher: Matcher, sample: bytes) -> list[Report]:
         ends += np.bincount(part.rule, minlength=len(ends))
     head, takes = sample[:_SURVEYED], automaton.code[: automaton.size] & 15 == CHAR
     positions = np.bincount(automaton.rule_of, takes)
-    counted, reports = literals.Sample(head), []
+    counted, broad, reports = literals.Sample(head), relief.broad_nodes(compiled), []
     for group, running in enumerate(engines.running):
-        live = planner.rule_heat(compiled, planner.survey(engines.work, running, head))
+        live = relief.rule_heat(compiled, relief.survey(engines.work, running, head), broad)
         tails = np.bincount(automaton.rule_of, running.group.role[automaton.own] == TAIL)
         for rule in running.part.rules.tolist():
             found = literals.required(compiled.trees[rule], matcher.utf8, counted)
@@ -57,7 +57,9 @@ def explain(matcher: Matcher, sample: bytes) -> list[Report]:
             for _ in alone.scan_spans(head, np.array([0]), np.array([len(head)])):
                 pass
             if (states := alone.stats()["states"]) >= _MANY_STATES:
-                report.reasons.append(f"builds {states:,} DFA states by itself in {len(head):,} bytes")
+                report.reasons.append(
+                    f"builds {states:,} DFA states by itself in {len(head):,} bytes"
+                )
         report.reasons += _reasons(report, len(sample))
     return sorted(reports, key=lambda report: report.rule)
 
@@ -75,8 +77,10 @@ def _engine(running: Running, has_tail: bool) -> str:
 def _reasons(report: Report, size: int) -> list[str]:
     reasons = []
     if size and report.ends > _DENSE * size:
-        reasons.append(f"ends on {report.ends / size:.0%} of the bytes, and each end is written down")
-    if report.live >= planner.WILD:
+        reasons.append(
+            f"ends on {report.ends / size:.0%} of the bytes, and each end is written down"
+        )
+    if report.live >= relief.WILD:
         reasons.append(
             f"keeps {report.live:.1f} partial matches alive at once: "
             "a counted class can hold the rule's own start"

@@ -6,7 +6,7 @@ import numpy as np
 
 from fyke.core.records import Ints
 from fyke.matching.automaton import Compiled
-from fyke.matching.kernels import dfa
+from fyke.matching.kernels import dfa, driver
 from fyke.matching.kernels.layout import (
     COLUMNS,
     HEAD,
@@ -35,10 +35,12 @@ class Part:
     """Some rules of a plan. The DFA runs them, but for the merged nodes from `cuts` on.
 
     Those are tails, for the bit-parallel engine. Node 0 among them leaves the DFA nothing.
+    `share` is the part's share of the memory.
     """
 
     rules: Ints
     cuts: Ints | None = None
+    share: float = 1
 
 
 class Running:
@@ -58,15 +60,19 @@ class Running:
         role[automaton.size :] = role[automaton.merged] * nodes
         bits = Bits()
         if part.cuts is not None:
-            bits = lay_out(compiled, role, chosen, memory // 4)
+            bits = lay_out(compiled, role, chosen, memory // 2)
             memory = max(memory - bits.moves.nbytes - bits.tables.nbytes, memory // 4)
         self.group = Group(
             role=role,
-            cache=_cache(compiled, 0 if bits.rooted else memory),
+            cache=_cache(compiled, min(memory, 1 << 17) if bits.rooted else memory),
             bits=bits,
             left_bounds=np.empty(2 * MAX_PIECES, np.int32),
         )
         self.search(None, Filter())
+
+    def costs(self) -> tuple[int, int]:
+        """Return the driver's estimates of the time spent so far, on building and on running."""
+        return driver.building_cost.py_func(self.group), driver.running_cost.py_func(self.group)
 
     def search(self, literals: Literals | None, search: Filter) -> None:
         """Put a filter in front of the engines, or an empty one to take it away."""

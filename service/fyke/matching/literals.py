@@ -94,7 +94,10 @@ def _runs(exact: list[_Exact | None], most: int) -> Iterator[tuple[frozenset[byt
                 yield frozenset(texts), wide, index
             texts, wide = [b""], False
         if item and len(item[0]) <= most:
-            texts, wide = [text + more for text in texts for more in sorted(item[0])], wide or item[1]
+            texts, wide = (
+                [text + more for text in texts for more in sorted(item[0])],
+                wide or item[1],
+            )
 
 
 def join(choices: list[Literals]) -> Literals:

@@ -1,12 +1,12 @@
 """Chooses the engines, from what they measure on the text. No choice changes a result.
 
-Every rule starts in one DFA. Between blocks, the planner reads each group's counters:
+Every rule starts in one DFA. Every few milliseconds of work, the planner reads the counters:
 
-- A DFA that keeps building states is relieved. Rules that keep many threads alive get a group of
-  their own, and if that thrashes too, the bit-parallel engine. If no rule is to blame alone, the
-  parts that come after the rules' literals become tails.
+- A DFA that keeps building states is relieved: see `relief`.
 - A group whose rules all have literals tries a filter, which steps aside when it costs more.
 - A plan made for one kind of text is dropped once it has cost many times what finding it did.
+
+Costs are estimated nanoseconds. Each trial is paid for by work already done, so none is a cliff.
 """
 
 from dataclasses import dataclass
@@ -14,42 +14,37 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fyke.matching import literals
+from fyke.matching import literals, relief
 from fyke.matching.automaton import Compiled
 from fyke.matching.filters import build_filter
 from fyke.matching.groups import Part, Running, pair_up
-from fyke.matching.kernels import driver
-from fyke.matching.kernels.layout import CHAR, GRAMS, HEAD, Filter, Work
-from fyke.matching.kernels.survey import count_live
+from fyke.matching.kernels.layout import GRAMS, Filter
 
 if TYPE_CHECKING:
     from fyke.matching.scanning import Engines
 
-MAX_GROUPS = 8
-
-# Costs are in nanoseconds, as the driver estimates them.
 FIRST_REVIEW, _REVIEW = 200_000, 8_000_000
-_LANES_COST, _NIBBLES_COST, _GRAM_COST = 0.45, 0.07, 0.55  # for each byte, or each gram
-_FAIR_MISSES = 1.0  # what building states may cost for each byte, for ever
-_WARM_UP, _HOPELESS_WARM_UP = 100e6, 8e6  # and beyond that once: less, if most bytes miss
-_PATIENCE = 30
 
-WILD = 1.5  # a rule is wild if, on average, this many of its classes are live at once
-_COLD = 0.1  # a node that is live on fewer bytes than this share makes a cheap tail
-_SURVEY_LIMIT = 2_000_000
+_LANES_COST, _PAIRS_COST, _VECTOR_COST = 0.55, 0.4, 0.08  # for each byte
+_GRAM_COST = 0.7
+_FAIR_BUILDING = 1.0  # what building states may cost for each byte, for ever
+_WARM_UP, _HOPELESS_WARM_UP = 80e6, 5e6  # and beyond that once: less, if most bytes miss
+_PATIENCE, _BEARABLE = 12, 15  # patience shrinks with a cost for each byte above this
+_MOST_GRACE = 2e9
 
 
 @dataclass
 class _Watch:
-    """What the planner remembers of a group."""
+    """A group's counters at the last review, and what the planner holds against it."""
 
+    filter_wait: float
+    next_filter: float
     misses: int = 0
     clears: int = 0
-    spent: float = 0
+    building: int = 0
+    running: int = 0
     debt: float = 0
     plain_cost: float = 0
-    next_filter: float = 0
-    filter_wait: float = 0
 
 
 class Planner:
@@ -59,99 +54,86 @@ class Planner:
         self._compiled = compiled
         self._watches: dict[Running, _Watch] = {}
         self._scanned, self._fuel = 0, FIRST_REVIEW
-        self._invested = self._overpaid = 0.0
+        self._invested = self._overpaid = self._grace = 0.0
 
     def review(self, engines: "Engines") -> None:
         """Look at the work since the last review, and change the plan where that should pay."""
         scanner = engines.scanner
         size, self._scanned = max(scanner.scanned - self._scanned, 1), scanner.scanned
         self._watches = {run: self._watches.get(run) or self._watch(run) for run in engines.running}
-        parts, cost = [], 0.0
-        before = [(running, running.literals) for running in engines.running]
+        before = [(running.part, running.literals) for running in engines.running]
+        parts: list[Part] = []
+        self._overpaid = overpaid = max(self._overpaid - size * 2 * _LANES_COST, 0)
         for running, watch in self._watches.items():
-            spent = _spent(running)
-            plain = (spent - watch.spent) / size + _base_cost(running)
-            watch.spent, cost = spent, cost + plain
-            if running.group.cache.misses > watch.misses:
-                pair_up(self._compiled, running.group.cache)
-            if self._thrashes(running, watch, size):
-                room = (
-                    MAX_GROUPS - len(engines.running) - len(parts) + engines.running.index(running)
-                )
-                parts += self._relieve(engines, running, room > 0)
-            else:
-                parts.append(running.part)
-                self._consider_filter(engines, running, watch, plain)
-        self._overpaid = max(self._overpaid + size * (cost - 2 * _LANES_COST), 0)
+            parts += self._review_group(engines, running, watch, size)
         planned = len(parts) > 1 or parts[0].cuts is not None
-        if planned and self._overpaid > _PATIENCE * (self._invested + _HOPELESS_WARM_UP):
-            parts, self._invested = [Part(np.arange(self._compiled.rule_count))], 0
-        if parts != [running.part for running in engines.running]:
+        patience = (
+            _PATIENCE / np.clip((self._overpaid - overpaid) / size / _BEARABLE, 1, _PATIENCE) ** 2
+        )
+        if planned and self._overpaid > max(patience, 1) * (self._invested + _HOPELESS_WARM_UP):
+            # The one DFA gets longer to settle each time: it may only be slow to warm up.
+            self._grace, self._invested = min(self._overpaid / max(patience, 1), _MOST_GRACE), 0
+            parts = [Part(np.arange(self._compiled.rule_count))]
+        if parts != [part for part, _ in before]:
             engines.install(parts)
             self._overpaid = 0
-            self._invested += 50 * self._compiled.automaton.size * len(parts)
-        steady = before == [(running, running.literals) for running in engines.running]
+            self._invested += 200 * self._compiled.automaton.size
+        steady = before == [(running.part, running.literals) for running in engines.running]
         self._fuel = min(2 * self._fuel, _REVIEW) if steady else FIRST_REVIEW
         scanner.fuel, scanner.sampled = self._fuel, 0
 
     def _watch(self, running: Running) -> _Watch:
-        # Finding literals costs about as much as scanning 1 KiB for each node of the rules.
+        """Start on a group. Its literals are sought once it has run for as long as that takes."""
         nodes = np.diff(self._compiled.automaton.rule_start)[running.part.rules].sum()
-        wait = 100_000 + 500 * min(nodes, 200 * len(running.part.rules))
-        return _Watch(next_filter=wait, filter_wait=wait)
+        wait = 100_000 + 3000 * float(nodes)
+        return _Watch(wait, wait)
 
-    def _thrashes(self, running: Running, watch: _Watch, size: int) -> bool:
-        cache = running.group.cache
-        misses, cleared = cache.misses - watch.misses, cache.clears > watch.clears
-        watch.misses, watch.clears = cache.misses, cache.clears
-        extra = misses * driver.MISS_COST - size * _FAIR_MISSES
+    def _review_group(
+        self, engines: "Engines", running: Running, watch: _Watch, size: int
+    ) -> list[Part]:
+        cache, (building, spent) = running.group.cache, running.costs()
+        cost = spent - watch.running + size * _base_cost(running)
+        extra = building - watch.building - size * _FAIR_BUILDING
+        hopeless = cache.clears > watch.clears or 3 * (cache.misses - watch.misses) > size
+        if cache.misses > watch.misses:
+            pair_up(self._compiled, cache)
+        watch.misses, watch.clears, watch.building, watch.running = (
+            cache.misses,
+            cache.clears,
+            building,
+            spent,
+        )
         watch.debt = max(watch.debt + extra, 0)
+        self._overpaid += cost
         self._invested += max(extra, 0)
-        if watch.debt < (_HOPELESS_WARM_UP if cleared or 3 * misses > size else _WARM_UP):
-            return False
-        watch.debt = 0
-        return True
+        if (
+            watch.debt
+            > (_HOPELESS_WARM_UP if hopeless else _WARM_UP * running.part.share) + self._grace
+        ):
+            watch.debt, self._grace = 0, 0
+            activity = relief.survey(engines.work, running, engines.sample())
+            parts = relief.relieve(self._compiled, running, activity, engines.memory)
+            if parts == [running.part]:  # nothing helps, so do not ask again soon
+                self._grace = _WARM_UP
+            return parts
+        if running.literals and cost / size > watch.plain_cost:
+            running.search(None, Filter())
+            watch.filter_wait = min(4 * watch.filter_wait + _REVIEW, 1000 * _REVIEW)
+            watch.next_filter, watch.running = watch.filter_wait, running.costs()[1]
+            engines.refresh()
+        elif not running.literals:
+            watch.plain_cost, watch.next_filter = cost / size, watch.next_filter - cost
+            if watch.next_filter <= 0:
+                self._try_filter(engines, running, watch)
+        return [running.part]
 
-    def _relieve(self, engines: "Engines", running: Running, may_split: bool) -> list[Part]:
-        """Return what should replace a part whose DFA thrashes."""
-        part, automaton = running.part, self._compiled.automaton
-        activity = survey(engines.work, running, engines.sample())
-        heat = rule_heat(self._compiled, activity)[part.rules]
-        wild = heat >= WILD
-        if may_split and wild.any() and not wild.all():
-            return [Part(part.rules[~wild], part.cuts), Part(part.rules[wild])]
-        heads = broad_nodes(self._compiled) & (running.group.role[: automaton.size] == HEAD)
-        cold = heads & (activity > 0) & (activity < _COLD)
-        if wild.all() or not cold.any():
-            if may_split and len(part.rules) > 1:
-                order = part.rules[np.argsort(heat, kind="stable")]
-                return [Part(np.sort(order[half::2]), part.cuts) for half in (0, 1)]
-            if wild.all():
-                return [Part(part.rules, np.zeros(1, np.int64))]
-        cuts = np.flatnonzero(cold if cold.any() and not wild.any() else heads & (activity > 0))
-        if not len(cuts):
-            return [part]
-        return [Part(part.rules, cuts if part.cuts is None else np.union1d(cuts, part.cuts))]
-
-    def _consider_filter(
-        self, engines: "Engines", running: Running, watch: _Watch, cost: float
-    ) -> None:
-        if running.literals:
-            if cost > watch.plain_cost:
-                running.search(None, Filter())
-                watch.filter_wait = min(4 * watch.filter_wait + _REVIEW, 1e3 * _REVIEW)
-                watch.next_filter, watch.spent = watch.filter_wait, _spent(running)
-                engines.refresh()
-            return
-        watch.next_filter -= self._fuel - engines.scanner.fuel
-        watch.plain_cost = cost
-        if watch.next_filter <= 0:
-            sample = literals.Sample(engines.sample())
-            if found := find_literals(self._compiled, running.part, sample):
-                running.search(found, build_filter(found, sample))
-                engines.refresh()
-            else:
-                watch.next_filter = np.inf
+    def _try_filter(self, engines: "Engines", running: Running, watch: _Watch) -> None:
+        sample = literals.Sample(engines.sample())
+        if found := find_literals(self._compiled, running.part, sample):
+            running.search(found, build_filter(found, sample))
+            engines.refresh()
+        else:
+            watch.next_filter = np.inf
 
 
 def find_literals(
@@ -167,46 +149,8 @@ def find_literals(
     return literals.join(found) if found else None
 
 
-def survey(work: Work, running: Running, text: bytes) -> np.ndarray:
-    """Return the share of a text's characters after which each merged node is live."""
-    live = np.zeros(work.automaton.size, np.int64)
-    array = np.frombuffer(bytearray(text), np.uint8)
-    return live / max(
-        count_live(work.address, running.group.address, array, live, _SURVEY_LIMIT), 1
-    )
-
-
-def broad_nodes(compiled: Compiled) -> np.ndarray:
-    """Tell of each node whether it takes more than one letter. Only such nodes blow a DFA up."""
-    broad = [
-        sum(high - low + 1 for low, high in ranges) > 4
-        or len(
-            {chr(c).casefold() for low, high in ranges for c in range(low, min(high, 0x10FFFF) + 1)}
-        )
-        > 1
-        for ranges in compiled.labels
-    ]
-    codes = compiled.automaton.code[: compiled.automaton.size]
-    takes = codes & 15 == CHAR
-    takes[takes] = np.array(broad, bool)[codes[takes] >> 4]
-    return takes
-
-
-def rule_heat(compiled: Compiled, activity: np.ndarray) -> np.ndarray:
-    """Return how many broad nodes of each rule are live at once, on average."""
-    automaton = compiled.automaton
-    counted = broad_nodes(compiled) & (automaton.own % automaton.size == np.arange(automaton.size))
-    return np.bincount(automaton.rule_of, activity[automaton.merged] * counted, compiled.rule_count)
-
-
-def _spent(running: Running) -> float:
-    """Return all that a group has cost so far, but for building states and for plain bytes."""
-    group = running.group
-    return driver.cost.py_func(group) - driver.MISS_COST * group.cache.misses
-
-
 def _base_cost(running: Running) -> float:
     group = running.group
     if group.filter.kind:
-        return _GRAM_COST / group.filter.stride if group.filter.kind == GRAMS else _NIBBLES_COST
-    return _LANES_COST * group.lanes
+        return _GRAM_COST / group.filter.stride if group.filter.kind == GRAMS else _VECTOR_COST
+    return (_PAIRS_COST if group.cache.pair_stride else _LANES_COST) * group.lanes

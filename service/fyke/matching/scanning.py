@@ -14,7 +14,8 @@ from fyke.matching.groups import MAX_PIECES, Part, Running
 from fyke.matching.kernels import driver
 from fyke.matching.kernels.layout import BLOCK, TILE, Piece, Scanner, Spans, Work
 from fyke.matching.kernels.survey import spread_tails
-from fyke.matching.planner import FIRST_REVIEW, Planner, survey
+from fyke.matching.planner import FIRST_REVIEW, Planner
+from fyke.matching.relief import survey
 
 if TYPE_CHECKING:
     from fyke.matching.streams import Streams
@@ -97,10 +98,14 @@ class Engines:
 
     def install(self, plan: list[Part]) -> None:
         """Carry out a plan from now on. Streams hold nodes, so they need no change."""
+        kept = {running.part: running for running in self.running if running.part in plan}
         for name in self.retired:
-            self.retired[name] += sum(getattr(run.group.cache, name) for run in self.running)
-        share = self.memory // len(plan)
-        self.running = [Running(self.compiled, self.work, part, share) for part in plan]
+            gone = (run.group.cache for run in self.running if run.part not in kept)
+            self.retired[name] += sum(getattr(cache, name) for cache in gone)
+        self.running = [
+            kept.get(part) or Running(self.compiled, self.work, part, int(self.memory * part.share))
+            for part in plan
+        ]
         nodes = 2 * self.compiled.automaton.size * len(plan)
         self.scanner.left = np.empty(nodes + BLOCK, np.int32)
         self.refresh()
@@ -111,7 +116,7 @@ class Engines:
         scanner.groups = [group.address for group in groups]
         scanner.staging = any(group.lanes for group in groups)
         scanner.unordered = len(groups) > 1 or self.running[0].part.cuts is not None
-        scanner.spent = sum(map(driver.cost.py_func, groups))
+        scanner.spent = sum(sum(running.costs()) for running in self.running)
 
     def warm_up(self) -> None:
         """Load the kernels that only a change of plan needs."""

@@ -3,89 +3,195 @@
 import numpy as np
 
 from fyke.matching.automaton import Compiled
-from fyke.matching.kernels.layout import (
-    ACCEPT,
-    ALL,
-    CHAR,
-    SOME,
-    START,
-    TAIL,
-    Bits,
-    Move,
-    Unit,
-    Word,
-)
+from fyke.matching.kernels import layout
+from fyke.matching.kernels.layout import ACCEPT, CHAR, START, TAIL, Bits, Move, Unit, Word
+from fyke.matching.kernels.vectors import NIBBLE_BYTES
+
+_LENIENT = 116  # a loop that takes so many of the ASCII characters can rest
+_RESTLESS = 40_000  # unless more triples of bytes than this would wake it
+_SHORTEST_GAP, _LONGEST_GAP, _MOST_NEEDED = 4, 32, 12
 
 
 def lay_out(compiled: Compiled, role: np.ndarray, rules: np.ndarray, memory: int) -> Bits:
     """Give a bit to each tail that takes a character. `rules` is a mask of the group's."""
-    automaton = compiled.automaton
-    kinds, own = automaton.code[: automaton.size] & 15, automaton.own
-    firsts = own % automaton.size == np.arange(automaton.size)
-    takes = (kinds == CHAR) | (kinds == START)
-    places = np.flatnonzero(takes & firsts & rules[automaton.rule_of] & (role[own] == TAIL))
-    nodes = own[places]
+    return _Layout(compiled, role, rules).bits(memory)
 
-    unit_rules, first_node, unit_of, counts = np.unique(
-        automaton.rule_of[places], return_index=True, return_inverse=True, return_counts=True
+
+def word_bytes(compiled: Compiled) -> int:
+    """Return about how much memory each word takes."""
+    return 8 * Move.length * compiled.automaton.classes + 2048
+
+
+def lenient_loops(compiled: Compiled, nodes: np.ndarray) -> np.ndarray:
+    """Tell of each of some nodes whether it follows itself on nearly every character."""
+    index, targets = compiled.edges_from(nodes)
+    looped = index[targets == nodes[index]]
+    opens, kind = _openings(compiled, nodes[looped])
+    result = np.zeros(len(nodes), bool)
+    result[looped] = (opens[:, :128].sum(axis=1) >= _LENIENT)[kind]
+    return result
+
+
+def _openings(compiled: Compiled, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows of the bytes before which a node could matter, and each node's row."""
+    automaton, labels = compiled.automaton, len(compiled.labels)
+    opens = np.ones((labels + 2, 256), bool)
+    opens[:labels] = np.unpackbits(automaton.label_bits.view(np.uint8), bitorder="little").reshape(
+        -1, 256
     )
-    lengths = counts + 63 >> 6
-    units, words = Unit.rows(len(counts)), Word.rows(lengths.sum() + 1)
-    units["rule"], units["first"], units["high"] = unit_rules, np.cumsum(lengths) - lengths, -1
-    words["unit"][:-1] = np.repeat(np.arange(len(units)), lengths)
-    bit = 64 * units["first"][unit_of] + np.arange(len(nodes)) - first_node[unit_of]
-    bit_of, node_of = np.full(2 * automaton.size, -1, np.int32), np.zeros(64 * len(words), np.int32)
-    bit_of[nodes], node_of[bit] = bit, nodes
+    if automaton.utf8:
+        opens[:labels, 0x80:] = (automaton.label_wide != layout.NONE)[:, None]
+    opens[-1] = np.isin(np.arange(256), (10, 13))
+    codes = automaton.code[nodes]
+    at_end = np.isin(codes & 15, (layout.LINE_END, layout.TEXT_END))
+    return opens, np.where(codes & 15 == CHAR, codes >> 4, labels + at_end)
 
-    def mask(bits: np.ndarray) -> np.ndarray:
-        flags = np.zeros(64 * len(words), bool)
+
+class _Layout:
+    """The `nodes` with the `bit` of each, and their edges, from a `source` bit to a node."""
+
+    def __init__(self, compiled: Compiled, role: np.ndarray, rules: np.ndarray) -> None:
+        self.compiled = compiled
+        automaton = compiled.automaton
+        kinds, own = automaton.code[: automaton.size] & 15, automaton.own
+        firsts = own % automaton.size == np.arange(automaton.size)
+        takes = (kinds == CHAR) | (kinds == START)
+        places = np.flatnonzero(takes & firsts & rules[automaton.rule_of] & (role[own] == TAIL))
+        self.nodes = own[places]
+        unit_rules, first_node, unit_of, counts = np.unique(
+            automaton.rule_of[places], return_index=True, return_inverse=True, return_counts=True
+        )
+        lengths = counts + 63 >> 6
+        self.units = units = Unit.rows(len(counts))
+        units["rule"], units["last"], units["high"] = unit_rules, np.cumsum(lengths) - 1, -1
+        units["first"] = units["last"] + 1 - lengths
+        self.words = Word.rows(lengths.sum())
+        self.words["unit"] = np.repeat(np.arange(len(units)), lengths)
+        self.bit = 64 * units["first"][unit_of] + np.arange(len(places)) - first_node[unit_of]
+        self.roots = self.bit[kinds[places] == START]
+        index, self.targets = compiled.edges_from(self.nodes)
+        self.source = self.bit[index]
+
+    def mask(self, bits: np.ndarray) -> np.ndarray:
+        flags = np.zeros(64 * len(self.words), bool)
         flags[bits] = True
         return np.packbits(flags, bitorder="little").view("<i8")
 
-    index, targets = compiled.edges_from(nodes)
-    source, target, roots = bit[index], bit_of[targets], bit[kinds[places] == START]
-    final = automaton.code[targets] & 15 == ACCEPT
-    shift, loop = target == source + 1, target == source
-    near = (target >> 6 == source >> 6) & ~shift & ~loop
-    far = ~(final | shift | loop | near)
-    words["shift"], words["loop"] = mask(source[shift]), mask(source[loop]) | mask(roots)
-    words["final"], words["far"] = mask(source[final]), mask(source[far])
+    def bits(self, memory: int) -> Bits:
+        automaton, source, words = self.compiled.automaton, self.source, self.words
+        bit_of = np.full(2 * automaton.size, -1, np.int32)
+        node_of = np.zeros(64 * len(words), np.int32)
+        bit_of[self.nodes], node_of[self.bit] = self.bit, self.nodes
+        target, final = bit_of[self.targets], automaton.code[self.targets] & 15 == ACCEPT
+        shift, loop = target == source + 1, target == source
+        near = (target >> 6 == source >> 6) & ~shift & ~loop
+        far = ~(final | shift | loop | near)
+        words["final"], words["leaving"] = (
+            self.mask(source[final]),
+            self.mask(source[shift]) & -1 << 63,
+        )
+        moves = self._moves(self.mask(target[shift]), self.mask(source[loop]), near, far)
+        module, tables = _tables(words, source[near], target[near], memory - moves.nbytes)
+        return Bits(
+            rooted=len(self.roots) > 0,
+            bit_of=bit_of,
+            node_of=node_of,
+            alike=_alike(source[far], self.targets[far], len(node_of)),
+            waking=self._waking(),
+            needed=self._needed(target),
+            word_rows=words,
+            moves=moves.ravel(),
+            units=self.units,
+            active=np.empty(len(self.units), np.int32),
+            module=module,
+            tables=tables,
+        )
 
-    # A start takes every byte. So does any node of no bit, -1, for all that is known here.
-    label = np.full(64 * len(words), len(compiled.labels))
-    label[bit] = np.where(kinds[places] == CHAR, automaton.code[nodes] >> 4, len(compiled.labels))
-    wide = np.append(automaton.label_wide, ALL)[label]
-    words["some_wide"] = mask(np.flatnonzero(wide == SOME))
-    member = np.unpackbits(automaton.label_bits.view(np.uint8), bitorder="little").reshape(-1, 256)
-    moves = Move.rows(len(words) * automaton.classes).reshape(len(words), -1)
-    near_edges, far_edges = (source[near], target[near]), (source[far], target[far])
-    for column, byte in enumerate(automaton.class_byte):
-        move = moves[:, column]
-        if automaton.utf8 and byte >= 0x80:
-            move["holds"], move["near"], move["far"] = (
-                mask(bit[wide[bit] == ALL]),
-                mask(source[near]),
-                -1,
+    def _moves(
+        self, entered: np.ndarray, looped: np.ndarray, near: np.ndarray, far: np.ndarray
+    ) -> np.ndarray:
+        automaton, source = self.compiled.automaton, self.source
+        opens, node_row = _openings(self.compiled, self.nodes)
+        target_row = _openings(self.compiled, self.targets)[1]
+        # Whether a label with only some of the wide characters holds one is left to the plain step.
+        unsure = np.append(automaton.label_wide == layout.SOME, [False, False])
+        moves = Move.rows(len(self.words) * automaton.classes).reshape(-1, automaton.classes)
+        roots, asked = self.mask(self.roots), self.mask(source[unsure[target_row]])
+        near_sources, near_rows = source[near], target_row[near]
+        far_sources, far_rows = source[far], target_row[far]
+        for move, byte in zip(moves.T, automaton.class_byte, strict=True):
+            wide = bool(automaton.utf8 and byte >= 0x80)
+            holds = opens[:, byte] & ~(unsure & wide)
+            move["holds"] = self.mask(self.bit[holds[node_row]])
+            move["enter"], move["stay"] = move["holds"] & entered, move["holds"] & looped | roots
+            move["near"] = self.mask(near_sources[holds[near_rows]])
+            move["far"] = self.mask(far_sources[holds[far_rows]]) | asked * wide
+            move["slow"] = move["near"] | move["far"] | self.words["final"] | -wide
+        return moves
+
+    def _needed(self, target: np.ndarray) -> np.ndarray:
+        """Find the gap that each unit starts with, and return the tables of the bytes that end it."""
+        opens, row = _openings(self.compiled, self.targets)
+        tables = np.zeros((len(self.units), NIBBLE_BYTES, 2, 16), np.uint8)
+        for unit, table in zip(self.units, tables, strict=True):
+            first = 64 * unit["first"]
+            edges = slice(*self.source.searchsorted([first, first + _LONGEST_GAP]))
+            sources, targets = self.source[edges] - first, target[edges] - first
+            # A gap has only forward edges between characters, so a thread leaves it in time.
+            gaps = np.arange(
+                _SHORTEST_GAP, sources[targets <= sources].min(initial=_LONGEST_GAP) + 1
             )
-            continue
-        holds = np.append(member[:, byte], 1).astype(bool)[label]
-        move["holds"] = mask(bit[holds[bit]])
-        for name, (sources, reached) in (("near", near_edges), ("far", far_edges)):
-            move[name] = mask(sources[holds[reached]])
+            crossing = (sources < gaps[:, None]) & (targets >= gaps[:, None])
+            needed = crossing @ opens[row[edges], :128]
+            if len(gaps) and needed[best := needed.sum(axis=1).argmin()].sum() <= _MOST_NEEDED:
+                unit["gap"], sets = gaps[best], np.ones((NIBBLE_BYTES, 256), bool)
+                for bucket in range(8):
+                    sets[0] = False
+                    sets[0, 16 * bucket : 16 * bucket + 16] = needed[best].reshape(8, 16)[bucket]
+                    _allow(table, sets, bucket)
+        return np.tile(tables, 2).ravel()
 
-    module, tables = _tables(words, *near_edges, memory - moves.nbytes)
-    return Bits(
-        rooted=len(roots) > 0,
-        bit_of=bit_of,
-        node_of=node_of,
-        alike=_alike(source[far], targets[far], len(node_of)),
-        word_rows=words,
-        moves=moves.ravel(),
-        units=units,
-        active=np.empty(len(units), np.int32),
-        module=module,
-        tables=tables,
-    )
+    def _waking(self) -> np.ndarray:
+        """Choose the loops that can rest, and return the tables that find what could wake them."""
+        compiled, automaton = self.compiled, self.compiled.automaton
+        opens, row = _openings(compiled, np.arange(2 * automaton.size))
+        opens[:, 0x80:] &= not automaton.utf8  # those bytes wake every loop
+        tables = np.zeros((len(self.units), NIBBLE_BYTES, 2, 16), np.uint8)
+        resting, turn = [], 0
+
+        def following(nodes: np.ndarray) -> np.ndarray:
+            return np.unique(compiled.edges_from(nodes)[1])
+
+        for index in np.flatnonzero(
+            lenient_loops(compiled, self.nodes) | np.isin(self.bit, self.roots)
+        ):
+            node, triples = self.nodes[index], []
+            for target in set(following(self.nodes[index : index + 1]).tolist()) - {node}:
+                level, sets = np.array([target]), np.ones((NIBBLE_BYTES, 256), bool)
+                for allowed in sets:
+                    allowed[:] = opens[row[level]].any(axis=0)
+                    if (automaton.code[level] & 15 != CHAR).any():
+                        break
+                    level = following(level)
+                triples.append(sets)
+            if sum(sets[:, :128].sum(axis=1).prod() for sets in triples) > _RESTLESS:
+                continue
+            resting.append(self.bit[index])
+            table = tables[self.words["unit"][self.bit[index] >> 6]]
+            for sets in triples:
+                _allow(table, sets, turn := (turn + 1) % 6)
+            for bucket, chosen in ((6, np.arange(256) < 16), (7, np.arange(256) >= 16)):
+                sets = np.ones((NIBBLE_BYTES, 256), bool)
+                sets[0] = ~opens[row[node]] & chosen & (np.arange(256) < 256 >> automaton.utf8)
+                _allow(table, sets, bucket)
+        self.words["resting"] = self.mask(np.array(resting, int))
+        return np.tile(tables, 2).ravel()
+
+
+def _allow(table: np.ndarray, sets: np.ndarray, bucket: int) -> None:
+    """Let a bucket of some nibble tables take a row of bytes, each from its own set."""
+    grid = sets.reshape(-1, 16, 16)
+    table |= np.stack([grid.any(axis=1), grid.any(axis=2)], axis=1).astype(np.uint8) << bucket
 
 
 def _tables(

@@ -7,18 +7,20 @@ pass an assertion, take the plain step, once for all the nodes that share them.
 
 A unit runs only while it is live, and only over its live words: in registers if there is just one.
 Units keep their own place in the text, and catch up when the DFA triggers them again or the piece
-ends. So a long counted repeat costs nothing on text that does not reach it.
+ends. So a long counted repeat costs nothing on text that does not reach it. A unit that only
+waits in a loop such as `.*` skips, by a vector search, to the next bytes that could change it.
 """
 
 from fyke.core.jit import routine
 from fyke.core.memory import load8, trailing_zeros
 from fyke.matching.kernels.ends import emit
 from fyke.matching.kernels.layout import Bits, Group, Piece, Scanner, Unit, Word
-from fyke.matching.kernels.step import has, step
+from fyke.matching.kernels.step import step
 from fyke.matching.kernels.utf8 import char_at, char_before
+from fyke.matching.kernels.vectors import NIBBLE_BYTES, NIBBLE_TABLES, beyond_ascii, match_nibbles
 
-_TOP = -1 << 63
-_FAR_STEPS = 8  # what the plain step costs, in steps of one word
+_BURST = 32
+_FAR_STEPS, _REST_STEPS = 10, 6  # what these cost, in steps of one word
 
 
 @routine
@@ -39,12 +41,10 @@ def _set(bits: Bits, unit: Unit, bit: int) -> None:
 
 
 @routine
-def _follow(bits: Bits, word: Word, live: int, near: int) -> int:
-    """Return the nodes of a word that its own live nodes lead to."""
-    reached = (live & word.shift) << 1 | live & word.loop
-    near &= live
+def _follow_near(bits: Bits, word: Word, near: int) -> int:
+    """Return the nodes of a word that some of its nodes lead to, by a look-up for each module."""
+    reached, width = 0, 1 << bits.module
     while near:
-        width = 1 << bits.module
         first, mask = trailing_zeros(near) & -width, (1 << width) - 1
         reached |= bits.tables[
             word.table + (first >> bits.module << width) + (near >> first & mask)
@@ -54,80 +54,129 @@ def _follow(bits: Bits, word: Word, live: int, near: int) -> int:
 
 
 @routine
-def _run_word(scanner: Scanner, bits: Bits, piece: Piece, unit: Unit, stop: int) -> None:
-    """Run a unit with one live word, until it dies or needs more than that word."""
-    automaton, text, at = scanner.automaton, scanner.text, unit.at
-    word, moves, row = bits.word_rows[unit.low], bits.moves, unit.low * automaton.classes
-    live, final, leaving = word.live, word.final, word.shift & _TOP
-    while at < stop and live:
-        move = moves[row + automaton.byte_class[load8(text, at)]]
-        if live & (move.far | leaving | final):
-            if live & (move.far | leaving):
-                break
-            emit(scanner, piece, unit.rule, at)
-        live = _follow(bits, word, live, move.near) & move.holds
-        at += 1
-    bits.steps += at - unit.at
-    word.live, unit.at = live, at
-    unit.high -= live == 0
+def _rest(scanner: Scanner, bits: Bits, number: int, at: int, stop: int) -> int:
+    """Return how far from `at` a unit stays as it is, if only its resting loops are live.
+
+    A thread that starts on the way is dropped, so it must be sure to die before `stop`.
+    """
+    text, start, stop = scanner.text, at, min(stop - NIBBLE_BYTES, len(scanner.text) - 64)
+    while at < stop:
+        wide = beyond_ascii(text, at) * scanner.automaton.utf8
+        flags = match_nibbles(text, at, bits.waking, number * NIBBLE_TABLES)
+        flags |= (wide | wide >> 1 | wide >> 2) & 0xFFFFFFFF
+        if flags:
+            at += trailing_zeros(flags)
+            break
+        at += 32
+    bits.steps += _REST_STEPS + (at - start >> 5)
+    return max(min(at, stop), start)
 
 
 @routine
-def _step_words(scanner: Scanner, group: Group, piece: Piece, unit: Unit) -> None:
-    """Take a unit over one character."""
-    automaton, bits, work, at = scanner.automaton, group.bits, scanner.work, unit.at
-    words, moves, classes = bits.word_rows, bits.moves, automaton.classes
-    char, size = load8(scanner.text, at), 1
-    column, wide = automaton.byte_class[char], char >= 0x80 and automaton.utf8 != 0
-    if wide:
-        char, size = char_at(scanner.text, at, piece.stop)
-    index, high = unit.low, unit.high
-    carry = depth = ended = 0
-    while index <= high + carry:
-        word, move = words[index], moves[index * classes + column]
-        live = word.live
-        ended |= live & word.final
-        far = live & move.far & word.far
-        while far:
-            bit = 64 * index + trailing_zeros(far)
-            work.stack[depth], depth = bits.node_of[bit], depth + 1
-            far &= ~bits.alike[bit]
-        reached = _follow(bits, word, live, move.near) | carry
-        carry, holds = (live & word.shift) >> 63 & 1, move.holds
-        unsure = reached & word.some_wide if wide else 0
-        while unsure:
-            bit = trailing_zeros(unsure)
-            holds |= (
-                has(automaton, automaton.code[bits.node_of[64 * index + bit]] >> 4, char) << bit
-            )
-            unsure &= unsure - 1
-        word.live = reached & holds
-        index += 1
-    bits.steps += index - unit.low + 1
-    low, high = unit.low, index - 1
+def _run_word(scanner: Scanner, bits: Bits, piece: Piece, unit: Unit, stop: int) -> bool:
+    """Run a unit that has one live word. Return False if it stopped short for want of more."""
+    classes, text, at, moves = scanner.automaton.byte_class, scanner.text, unit.at, bits.moves
+    word, row = bits.word_rows[unit.low], unit.low * scanner.automaton.classes
+    live, awake, leaving = word.live, ~word.resting, word.leaving
+    wide_from, steps = 256 >> scanner.automaton.utf8, 0
+    while at < stop and live:
+        if not live & awake:
+            at = _rest(scanner, bits, word.unit, at, stop)
+        start, more = at, True
+        while more:
+            byte = load8(text, at)
+            move = moves[row + classes[byte]]
+            reached = live << 1 & move.enter | live & move.stay
+            if live & (move.slow | leaving):
+                if live & (move.far | leaving) or byte >= wide_from:
+                    word.live, unit.at = live, at
+                    bits.steps += steps + at - start
+                    return False
+                if live & word.final:
+                    emit(scanner, piece, unit.rule, at)
+                reached |= _follow_near(bits, word, live & move.near) & move.holds
+            live, at = reached, at + 1
+            more = at < stop and live & awake != 0
+        steps += at - start
+    bits.steps += steps
+    word.live, unit.at = live, at
+    unit.high -= live == 0
+    return True
+
+
+@routine(forceinline=False)
+def _run_words(scanner: Scanner, group: Group, piece: Piece, unit: Unit, stop: int) -> None:
+    """Run a unit for a few characters, then narrow it to the words that are still live."""
+    automaton, bits, work, text = scanner.automaton, group.bits, scanner.work, scanner.text
+    words, moves, classes, byte_class = (
+        bits.word_rows,
+        bits.moves,
+        automaton.classes,
+        automaton.byte_class,
+    )
+    at, low, high, awake = unit.at, unit.low, unit.high, 0
+    for index in range(low, high + 1):
+        awake |= words[index].live & ~words[index].resting
+    if not awake:
+        at = _rest(scanner, bits, words[low].unit, at, stop)
+    stop, start, depth = min(stop, at + (_BURST if awake and low < unit.high else 4)), at, 0
+    wide_from = 256 >> automaton.utf8
+    while at < stop and not depth:
+        if high < unit.last and words[high].live < 0:
+            high += 1
+        char, size, index, carry, ended = load8(text, at), 1, low, 0, 0
+        row = low * classes + byte_class[char]
+        if char >= wide_from:
+            char, size = char_at(text, at, piece.stop)
+        while index <= high:
+            word, move = words[index], moves[row]
+            live = word.live
+            word.live = (live << 1 | carry) & move.enter | live & move.stay
+            if live & move.slow:
+                ended |= live & word.final
+                word.live |= _follow_near(bits, word, live & move.near) & move.holds
+                far = live & move.far
+                while far:
+                    bit = 64 * index + trailing_zeros(far)
+                    work.stack[depth], depth = bits.node_of[bit], depth + 1
+                    far &= far - 1 if char >= wide_from else ~bits.alike[bit]
+            carry, index, row = live >> 63 & 1, index + 1, row + classes
+        if depth:
+            previous = previous_char(scanner, piece, at)
+            count = step(work, group.role, depth, previous, char)
+            unit.high = high
+            for index in range(count):
+                _set(bits, unit, bits.bit_of[work.found[index]])
+            low, high, ended = unit.low, unit.high, ended | work.accepted_count
+            bits.steps += _FAR_STEPS
+        if ended:
+            emit(scanner, piece, unit.rule, at)
+        at += max(size, 1)
+    bits.steps += (at - start) * (high - low + 2) + _FAR_STEPS
     while low <= high and words[high].live == 0:
         high -= 1
     while low < high and words[low].live == 0:
         low += 1
-    unit.low, unit.high, unit.at = low, high, at + max(size, 1)
-    if depth:
-        bits.steps += _FAR_STEPS
-        for index in range(step(work, group.role, depth, previous_char(scanner, piece, at), char)):
-            _set(bits, unit, bits.bit_of[work.found[index]])
-        ended |= work.accepted_count
-    if ended:
-        emit(scanner, piece, unit.rule, at)
+    unit.low, unit.high, unit.at = low, high, at
 
 
 @routine(forceinline=False)
 def _run(scanner: Scanner, group: Group, piece: Piece, unit: Unit, stop: int) -> None:
     while unit.at < stop and unit.low <= unit.high:
-        if unit.low == unit.high:
-            _run_word(scanner, group.bits, piece, unit, stop)
-            if unit.at == stop or unit.low > unit.high:
-                break
-        _step_words(scanner, group, piece, unit)
+        if unit.low < unit.high or not _run_word(scanner, group.bits, piece, unit, stop):
+            _run_words(scanner, group, piece, unit, stop)
     unit.at = stop
+
+
+@routine
+def _doomed(scanner: Scanner, bits: Bits, piece: Piece, bit: int, at: int) -> bool:
+    """Tell whether a node lies in a gap, such as `.{0,20}`, that the coming bytes do not end."""
+    number, text = bits.word_rows[bit >> 6].unit, scanner.text
+    gap = bits.units[number].gap
+    if bit - 64 * bits.units[number].first >= gap or at + gap >= min(piece.stop, len(text) - 64):
+        return False
+    flags = match_nibbles(text, at, bits.needed, number * NIBBLE_TABLES) | beyond_ascii(text, at)
+    return flags & (1 << gap) - 1 == 0
 
 
 @routine(forceinline=False)
@@ -138,7 +187,7 @@ def trigger(scanner: Scanner, group: Group, piece: Piece, node: int, at: int) ->
     while more:
         shared = node < automaton.size and automaton.own[node] != node
         bit = bits.bit_of[automaton.own[node] if shared else node]
-        if bit >= 0:
+        if bit >= 0 and not _doomed(scanner, bits, piece, bit, at):
             number = bits.word_rows[bit >> 6].unit
             unit = bits.units[number]
             if not unit.listed:
@@ -146,7 +195,8 @@ def trigger(scanner: Scanner, group: Group, piece: Piece, node: int, at: int) ->
                 bits.active_count += 1
             _run(scanner, group, piece, unit, at)
             _set(bits, unit, bit)
-            bits.triggers += 1
+            bits.steps += _FAR_STEPS
+        bits.triggers += 1
         node = automaton.next_member[node] if shared else 0
         more = node != 0
 

@@ -155,7 +155,7 @@ def build(scanner: Scanner, group: Group, state: int, column: int) -> int:
     for index in range(count):
         found[index] = notes[note + EVENTS + notes[note + EVENT_COUNT] + index]
     waiting, packed = notes[note + HELD] >> 24, notes[note + HELD] & 0xFFFFFF
-    distance, events = -waiting, 0
+    distance, events, visits = -waiting, 0, work.visits
     ending = min(255 - column, 0)
     if not ending:
         packed |= automaton.class_byte[automaton.byte_class[column]] << 8 * waiting
@@ -194,4 +194,5 @@ def build(scanner: Scanner, group: Group, state: int, column: int) -> int:
         other = column if ending else automaton.next_in_class[other]
         more = other != column
     cache.misses += 1
+    cache.effort += work.visits - visits
     return target

@@ -40,9 +40,6 @@ SMALLEST_BLOCK = 16
 """Enough that a piece of a longer span always holds a whole character."""
 _ANY_SIZE = 1 << 62
 
-# Rough costs in nanoseconds. They stand in for a clock, so that a run is repeatable.
-WALK_COST, MISS_COST, STEP_COST, TRIGGER_COST, CANDIDATE_COST, HIT_COST = 3, 700, 2, 20, 8, 50
-
 
 @kernel
 def scan(address: int, store_address: int, spans_address: int, data: Bytes, slot: int) -> int:
@@ -68,7 +65,7 @@ def scan(address: int, store_address: int, spans_address: int, data: Bytes, slot
             group = open_group(scanner.groups[index])
             if scanner.left_count <= len(scanner.left):
                 scan_block(scanner, store, group)
-            spent += cost(group)
+            spent += building_cost(group) + running_cost(group)
         load = max(
             (scanner.end_count - first) * 32 // len(scanner.spare),
             scanner.left_count * 16 // len(scanner.left),
@@ -93,15 +90,20 @@ def scan(address: int, store_address: int, spans_address: int, data: Bytes, slot
 
 
 @routine
-def cost(group: Group) -> int:
-    """Return what a group has cost so far, beyond its lanes and its search."""
+def building_cost(group: Group) -> int:
+    """Estimate the nanoseconds spent on states. Unlike a clock, this makes a run repeatable."""
+    return 400 * group.cache.misses + 4 * group.cache.effort
+
+
+@routine
+def running_cost(group: Group) -> int:
+    """Estimate the nanoseconds spent on all else, but for the lanes and the search."""
+    bits, search = group.bits, group.filter
     return (
-        WALK_COST * group.walked
-        + MISS_COST * group.cache.misses
-        + STEP_COST * group.bits.steps
-        + TRIGGER_COST * group.bits.triggers
-        + CANDIDATE_COST * group.filter.candidates
-        + HIT_COST * group.filter.hits
+        2 * (group.walked + bits.steps)
+        + 15 * bits.triggers
+        + 8 * search.candidates
+        + 70 * search.hits
     )
 
 

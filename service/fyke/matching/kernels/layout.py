@@ -92,6 +92,8 @@ class Work(Block):
     accepted: Column32
     accepted_count: int
     events: Column32
+    visits: int
+    """How many edges the steps have tried."""
 
 
 class Cache(Block):
@@ -112,6 +114,8 @@ class Cache(Block):
     buckets: Column32
     misses: int
     clears: int
+    effort: int
+    """How many edges were tried to build states."""
     start_built: int
     pair_class: Column8
     pair_table: Column64
@@ -124,11 +128,11 @@ class Word(Block):
     """Sixty-four nodes of one rule in the bit-parallel engine. All but the last two are masks."""
 
     live: int
-    shift: int
-    loop: int
     final: int
-    far: int
-    some_wide: int
+    resting: int
+    """The loops that few bytes disturb, such as `.*` before a literal."""
+    leaving: int
+    """The top node, if it leads on to the next word."""
     unit: int
     table: int
 
@@ -138,6 +142,9 @@ class Unit(Block):
 
     rule: int
     first: int
+    last: int
+    gap: int
+    """How many of its first nodes lead nowhere unless a `needed` byte comes within as many."""
     low: int
     high: int
     at: int
@@ -145,14 +152,20 @@ class Unit(Block):
 
 
 class Move(Block):
-    """What one class of bytes does to one word."""
+    """What one class of bytes does to one word. All are masks of its nodes."""
 
+    enter: int
+    """Those that take such a byte, and follow the node before them."""
+    stay: int
+    """Those that take it, and follow themselves."""
+    slow: int
+    """Those that need more than that: they are final, near or far."""
     holds: int
-    """The nodes that take such a byte."""
+    """Those that take it."""
     near: int
-    """The nodes with an edge to one of those, inside the word, that is neither shift nor loop."""
+    """Those with another edge, inside the word, to one that takes it."""
     far: int
-    """Those with any other edge that could matter then. All, if the byte must be decoded."""
+    """Those with any other edge that could matter before it."""
 
 
 class Bits(Block):
@@ -167,6 +180,10 @@ class Bits(Block):
     word_rows: Rows[Word]
     moves: Rows[Move]
     units: Rows[Unit]
+    waking: Column8
+    """For each unit, tables of nibbles for the three bytes that could disturb its rest."""
+    needed: Column8
+    """And tables for the bytes that end its gap."""
     active: Column32
     active_count: int
     module: int

@@ -39,7 +39,9 @@ def _by_vectors(search: Filter, text: Bytes, at: int, stop: int) -> int:
                 text, at + second, second_byte
             )
         else:
-            flags = match_nibbles(text, at, probes) | match_nibbles(text, at + 32, probes) << 32
+            flags = (
+                match_nibbles(text, at, probes, 0) | match_nibbles(text, at + 32, probes, 0) << 32
+            )
         if wide:
             flags |= beyond_ascii(text, at)
         while flags:

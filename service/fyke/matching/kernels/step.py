@@ -88,6 +88,7 @@ def step(work: Work, role: Column8, depth: int, previous: int, coming: int) -> i
     while depth:
         depth -= 1
         edge, stop = follow_start[stack[depth]], follow_start[stack[depth] + 1]
+        work.visits += stop - edge
         while edge < stop:
             node, edge = follow[edge], edge + 1
             code = codes[node]

@@ -14,6 +14,8 @@ from fyke.matching.kernels.blocks import I8, I32, I64, place
 
 NIBBLE_BYTES = 3
 """How many bytes in a row `match_nibbles` tests."""
+NIBBLE_TABLES = 64 * NIBBLE_BYTES
+"""The size of its tables, which it finds at an index of a column."""
 
 _BYTES = ir.VectorType(I8, 32)
 
@@ -105,7 +107,7 @@ def _look_up(context: Any, builder: Any, table: Any, indices: Any) -> Any:
 
 
 @intrinsic
-def match_nibbles(_: Any, text: Any, at: Any, tables: Any) -> Any:
+def match_nibbles(_: Any, text: Any, at: Any, tables: Any, index: Any) -> Any:
     """Return a bit for each of 32 positions, set if the bytes from there fit one of 8 buckets.
 
     Each probe has a table for the low nibble and one for the high, with a bit for each bucket
@@ -114,7 +116,7 @@ def match_nibbles(_: Any, text: Any, at: Any, tables: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         start = address(context, builder, text, args[0], args[1], I64(31 + NIBBLE_BYTES))
-        table = place(context, builder, tables, args[2], I64(0), 64 * NIBBLE_BYTES)
+        table = place(context, builder, tables, args[2], args[3], NIBBLE_TABLES)
         fits = _each(_BYTES, 0xFF)
         for probe in range(NIBBLE_BYTES):
             data = _load(builder, builder.gep(start, [I64(probe)]), _BYTES)
@@ -124,7 +126,7 @@ def match_nibbles(_: Any, text: Any, at: Any, tables: Any) -> Any:
                 fits = builder.and_(fits, _look_up(context, builder, entries, indices))
         return _bits(builder, builder.icmp_unsigned("!=", fits, _each(_BYTES, 0)))
 
-    return types.int64(text, types.int64, tables), generate
+    return types.int64(text, types.int64, tables, types.int64), generate
 
 
 @intrinsic
