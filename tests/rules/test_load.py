@@ -87,6 +87,7 @@ def test_includes_change_and_leave_out_rules_and_are_watched(tmp_path):
         ("r.txt", "[[rule]]\npattern = 'a'", r"name the file \*.toml"),
         ("r.txt", '{"pattern": "a"}', r"name the file \*.jsonl"),
         ("r.txt", "a\0", "zero byte"),
+        ("r.txt", "a \nb \n", "every line ends in a space"),
         ("r.yaml", "- a", "not .yaml"),
     ],
     ids=lambda value: value[:30],

@@ -25,6 +25,7 @@ HISTORY = 1 << 16
 MIN_HISTORY, MAX_HISTORY = 1 << 4, 1 << 24
 
 _WHOLE_TEXT = -1
+_ONLY_AN_END: tuple[Any, ...] = None, None, None, None, False, False
 _COLORED = 0x1B  # the first byte of a stream saved with its colours stripped
 
 
@@ -117,13 +118,15 @@ class Finder:
     def findings(self, events: Events) -> list[Finding]:
         """Return an object for each row of a batch's events."""
         rules, ends = events.rule.tolist(), events.end.tolist()
-        extras = self._extras(rules, events.details) if events.details else [()] * len(ends)
-        return [
-            Finding(self.names[i], end, *extra, severity=rule.severity, tags=rule.tags)
-            for i, rule, end, extra in zip(
-                rules, map(self.rules.__getitem__, rules), ends, extras, strict=True
-            )
-        ]
+        extras = (
+            self._extras(rules, events.details) if events.details else [_ONLY_AN_END] * len(ends)
+        )
+        found = []
+        for index, end, extra in zip(rules, ends, extras, strict=True):
+            rule = self.rules[index]
+            fields = *extra, rule.severity, rule.tags
+            found.append(Finding(self.names[index], end, *fields))
+        return found
 
     def _extras(self, rules: list[int], details: Details) -> Iterator[tuple[Any, ...]]:
         text = details.text.tobytes()

@@ -70,8 +70,9 @@ class HistoryStreams(Streams):
         self._workspace.admit(int(sizes.max(initial=0)))
         nothing = np.zeros(len(slots), np.int64)
         spans = nothing, nothing, slots.astype(np.int64)
+        only_check = Ends(NO_SLOTS, NO_SLOTS, NO_SLOTS, done=len(slots), consumed=-1)
         try:
-            self._workspace.run(self, data, spans, Ends(*[NO_SLOTS] * 3, len(slots), -1), (0, 0))
+            self._workspace.run(self, data, spans, only_check, (0, 0))
         except Damaged:
             self.reset(slots)
             raise SavedStreamError("a saved stream is damaged", self._workspace.span) from None

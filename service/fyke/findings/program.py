@@ -12,6 +12,7 @@ from fyke.findings.kernels import layout
 from fyke.findings.kernels.layout import CHAR, MATCH, SAVE, SPLIT, STAR
 from fyke.matching.syntax import (
     Alternate,
+    Anchor,
     Assert,
     Atomic,
     Backreference,
@@ -33,6 +34,7 @@ MAX_SIZE = 1 << 17
 
 _ANY = Chars(shapes.NOT_LINE_ENDS)
 _EVERYTHING = ((0, charsets.INVALID),)
+_ANCHORED = [Assert(Anchor.TEXT_START)], [Assert(Anchor.LINE_START)]
 
 Layers = list[int]
 """An instruction for each number of errors still allowed."""
@@ -60,6 +62,8 @@ class Program:
     steps: list[Step] = field(default_factory=list)
     entry: int = 0
     opening: Ranges = ()
+    anchored: bool = False
+    """Whether every match starts where a line does."""
     registers: int = 2
     bits: int = 0
     linear: bool = True
@@ -104,6 +108,7 @@ def write(tree: Node, errors: int, pairs: dict[int, int], on_line: bool, fewest:
         step.idle = True
     firsts = _first_steps(program, program.entry)
     program.opening = charsets.union(*{s.chars.ranges if s.chars else _EVERYTHING for s in firsts})
+    program.anchored = not errors and shapes.sequence(tree)[:1] in _ANCHORED
     return program
 
 

@@ -106,8 +106,8 @@ def _to_line_end(node: Node, last: bool) -> Node | None:
         return either(*[_to_line_end(item, last) for item in node.items])
     if isinstance(node, Repeat):
         inner = None if node.most == 0 else _to_line_end(node.body, last and node.most == 1)
-        before = Repeat(shapes.taking_no_line_end(node.body), 0, node.most and node.most - 1)
-        return inner and Concat((before, inner))
+        turns = Repeat(shapes.taking_no_line_end(node.body), 0, node.most and node.most - 1)
+        return inner and Concat((turns, inner))
     items = shapes.sequence(node)
     places = [index for index, item in enumerate(items) if shapes.spans_lines(item)]
     rest: Node | None = EMPTY if len(places) > _MOST_CROSSINGS else None

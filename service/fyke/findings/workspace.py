@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -27,7 +27,7 @@ _GROWING = {
 class Store(Protocol):
     """Where a set of streams keeps its state."""
 
-    rows: np.ndarray
+    rows: Any
     arena: Bytes
     used: int
 
@@ -80,7 +80,7 @@ class Workspace:
             active=np.zeros(len(tasks), np.int32),
             queue=layout.Candidate.rows(64),
             hidden=[],
-            rows=layout.Slot.rows(0),
+            slots=layout.Slot.rows(0),
             arena=[],
             events=layout.Event.rows(64),
             captures=layout.Capture.rows(64),
@@ -120,8 +120,8 @@ class Workspace:
             (work.span, work.consumed), work.hit = reached, 0
             work.kept_events = work.kept_captures = work.kept_out = work.disordered = 0
             while True:
-                if work.rows is not store.rows or work.arena is not store.arena:
-                    work.rows, work.arena = store.rows, store.arena
+                if work.slots is not store.rows or work.arena is not store.arena:
+                    work.slots, work.arena = store.rows, store.arena
                 work.arena_used = store.used
                 try:
                     step.process(work.address, data, *spans, *ends)
@@ -140,7 +140,7 @@ class Workspace:
         span, rule, end, *columns = rows.T.copy()
         captures = _table(work.captures, work.capture_count).T.copy()
         return Events(
-            span, rule, end, Details(*columns, *captures, work.out[: work.out_size].copy())
+            span, rule, end, Details._make([*columns, *captures, work.out[: work.out_size].copy()])
         )
 
     def _provide(self, store: Store) -> None:
@@ -183,6 +183,7 @@ class Workspace:
         task = self._tasks[index]
         task["size"], task["first"], task["entry"] = len(rows), first, program.entry
         task["opening"], task["registers"] = self._set(program.opening)[0], program.registers
+        task["anchored"] = program.anchored and task["kind"] != layout.TEST
         task["width"], task["linear"] = (program.bits + 63) // 64, program.linear
 
     def _set(self, ranges: Ranges) -> tuple[int, int]:

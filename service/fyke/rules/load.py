@@ -116,15 +116,13 @@ class _Loader:
                 return self._document(document, path.parent)
         if format == "grok":
             return self._grok_definitions(path)
-        if format == "json" and (text := self._files.text(path).lstrip()).startswith("["):
-            with _at(path):
-                return self._tables(msgspec.json.decode(text), {})
-        if format in ("json", "jsonl"):
-            return self._json_lines(path)
         lines = list(self._files.lines(path))
+        if format in ("json", "jsonl"):
+            return self._json(path, lines)
         if format == "patterns":
-            _refuse_structured(path, lines)
-            return [Rule(line) for _, line in lines if not _COMMENT.match(line)]
+            lines = [(number, line) for number, line in lines if not _COMMENT.match(line)]
+            _refuse_misread(path, lines)
+            return [Rule(line) for _, line in lines]
         if format == "logcheck":
             lines = [(number, line) for number, line in lines if line[0] != "#"]
         name = f"{path.absolute().parent.name}/{path.name}" if format == "logcheck" else path.name
@@ -133,9 +131,12 @@ class _Loader:
             for number, line in lines
         ]
 
-    def _json_lines(self, path: Path) -> list[Rule]:
+    def _json(self, path: Path, lines: list[tuple[int, str]]) -> list[Rule]:
+        if lines and lines[0][1].lstrip().startswith("["):
+            with _at(path):
+                return self._tables(msgspec.json.decode("\n".join(line for _, line in lines)), {})
         rules = []
-        for number, line in self._files.lines(path):
+        for number, line in lines:
             with _at(f"{path}, line {number}"):
                 rules.append(self._rule(msgspec.json.decode(line), {}))
         return rules
@@ -215,8 +216,10 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _refuse_structured(path: Path, lines: list[tuple[int, str]]) -> None:
-    """Read as patterns, a misnamed file would load without a word and match nothing."""
+def _refuse_misread(path: Path, lines: list[tuple[int, str]]) -> None:
+    """Read as patterns, a misnamed or padded file would load without a word and match nothing."""
+    if len(lines) > 1 and all(re.search(r"(?<!\\)[ \t]$", line) for _, line in lines):
+        raise RuleError(f"{path}: every line ends in a space: remove it, or write it as [ ]")
     for number, line in lines:
         if re.fullmatch(r'\s*(\[\[rules?\]\]|\{(".*)?"pattern"\s*:\s*".*\})\s*', line):
             suffix = ".toml" if "[" in line.lstrip()[:1] else ".jsonl"

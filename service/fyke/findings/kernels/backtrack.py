@@ -190,7 +190,9 @@ def run(
     work.ticket += 1
     work.suspended_count = found = seed = 0
     seeds = task.thread_count if streaming else 0
-    start, last = base, base if mode == EXACT else limit - 1 if streaming else limit
+    start, last = base, limit - 1 if streaming else limit
+    if mode == EXACT or task.anchored:
+        last = base if mode == EXACT else min(base, last)
 
     while True:
         if seed < seeds:

@@ -153,6 +153,8 @@ class Task(Block):
     entry: int
     opening: int
     """A table of the bytes that a match can start with."""
+    anchored: int
+    """Whether only a run's first position can start a match, as the run holds one line."""
     registers: int
     width: int
     """The words in a row of the memo."""
@@ -295,7 +297,7 @@ class Pass(Block):
     cursor_end: int
 
     # One call.
-    rows: Rows[Slot]
+    slots: Rows[Slot]
     arena: Text
     arena_used: int
     span: int

@@ -145,7 +145,7 @@ def process(
         if slot < 0 and span < done and not work.consumed and not has_hits:
             work.span = span + 1 if len(slots) else hit_spans[hit] if hit < hits else done
             continue
-        row, size = work.rows[slot + 1], sizes[span] if span < done else consumed
+        row, size = work.slots[slot + 1], sizes[span] if span < done else consumed
         left, closing = max(size, 0) - work.consumed, span < done and (slot < 0 or size < 0)
         start = starts[span] + work.consumed if size > 0 else 0
         fresh = _open_window(work, row, data, start, left, closing)
