@@ -28,7 +28,7 @@ from fyke.processors.scan import sources
 from fyke.processors.scan.extract import Extractor
 from fyke.settings.scan import InputSettings
 
-SMALLEST_PART = 2 << 20
+SMALLEST_PART = 8 << 20
 LARGEST_PART = 32 << 20
 GUESS_BYTES = 64 << 10
 

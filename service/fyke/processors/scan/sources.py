@@ -16,9 +16,10 @@ from fyke.core.memory import load8
 from fyke.core.records import NULL, Bytes, Ints, Records, as_array
 from fyke.core.search import find_byte
 
-BLOCK_BYTES = 512 << 10
-"""Small enough that a block is still in the core's own cache when it is scanned."""
+BLOCK_BYTES = 4 << 20
+"""Enough to hide the Python that runs for each block, which threads must take turns at."""
 
+_PIPE_BYTES = 256 << 10
 MAX_LINE_BYTES = 256 << 20
 GZIP_MAGIC = b"\x1f\x8b\x08"
 
@@ -56,7 +57,7 @@ def open_source(name: str) -> Iterator[BufferedReader]:
 def _reads(file: BufferedReader, size: int | None) -> Iterator[Bytes]:
     """Yield a pipe as it comes, or a file's blocks, in one buffer that the next overwrites."""
     if not file.seekable():
-        yield from map(as_array, iter(lambda: file.read1(BLOCK_BYTES), b""))
+        yield from map(as_array, iter(lambda: file.read1(_PIPE_BYTES), b""))
         return
     buffer = np.empty(BLOCK_BYTES, np.uint8)
     left = sys.maxsize if size is None else size
