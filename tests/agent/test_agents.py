@@ -14,7 +14,7 @@ from fyke.agent import PolicyError
 from fyke.core.errors import FykeError
 from tests.learning.worlds import environment, gym_world
 from tests.service.driver import DEADLINE, QUICK, Service, transition
-from tests.support import run_fyke
+from tests.support import ROOT, run_fyke
 
 Q = {"algorithm": "q-learning", "actions": ["left", "right"], "alpha": 1}
 TAXI = {"algorithm": "rmax", "actions": 6, "reward_range": [-10, 20], "m": 2}
@@ -24,7 +24,7 @@ TAXI_OPTIMUM = 1.729930
 @pytest.fixture(scope="module")
 def running(kafka, tmp_path_factory):
     with Service(kafka, tmp_path_factory.mktemp("agents")) as service:
-        service.configure(models={"q-*": Q}, partitions=2)
+        service.configure(models={"q-*": Q, "taxi": TAXI}, partitions=2)
         service.start()
         yield service
 
@@ -84,6 +84,17 @@ def test_four_agents_learn_taxi_together_though_the_worker_is_killed(kafka, tmp_
             assert agent.updates == 32_000
             best = np.array([agent.act(state).action for state in range(500)])
     assert gym_world("Taxi").worth(best, 0.95) >= 0.95 * TAXI_OPTIMUM
+
+
+def test_the_manuals_example_learns_taxi(running, capsys):
+    code = (ROOT / "docs/agents.md").read_text().split("```python")[1].split("```")[0]
+    code = code.replace("localhost:9092", running.bootstrap)
+    topics = f"input={running.transitions!r}, output={running.published!r}"
+    running.until(lambda: running.members())
+    exec(code.replace("actions=6", f"actions=6, timeout={DEADLINE}, {topics}"), names := {})
+    assert capsys.readouterr().out.count("episode") == 5
+    policy = running.policy("taxi", names["agent"]._link.outbox.sent)
+    assert policy["summary"]["episodes"] == 500 and policy["summary"]["coverage"] > 0.9
 
 
 async def test_an_async_agent_reports_and_follows(running):

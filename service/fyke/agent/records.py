@@ -8,6 +8,7 @@ so on, for version 7. A new pin thus never overwrites a page that the last one s
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -72,7 +73,11 @@ def _rows(lists: _Lists, options: Options) -> Rows:
     count, actions = len(lists.states), options.action_count
 
     def table(rows: list[Any] | None, kind: type) -> Any:
-        return None if rows is None else np.array(rows, kind).reshape(count, actions)
+        if rows is None:
+            return None
+        if set(map(len, rows)) - {actions}:
+            raise ValueError
+        return np.fromiter(chain.from_iterable(rows), kind).reshape(count, actions)
 
     try:
         entries = Entries(
