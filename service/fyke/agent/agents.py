@@ -57,7 +57,7 @@ class _Base:
         check_name(output)
         if isinstance(kafka, str):
             base = load_kafka()
-            fields = {name: getattr(base, name) for name in base.__struct_fields__}
+            fields: dict[str, Any] = {name: getattr(base, name) for name in base.__struct_fields__}
             kafka = KafkaSettings(**fields | {"bootstrap": kafka})
         self.model, self._timeout = model, timeout
         self._actor = Actor(actions, explore, seed, format)
@@ -76,7 +76,7 @@ class _Base:
         learn = settings.learn
         if learn is None or (table := learn.table_for(model)) is None:
             raise OptionError(f"{path}: no [learn.model] table has or fits the name {model!r}")
-        given = {
+        given: dict[str, Any] = {
             "input": learn.input,
             "output": learn.output,
             "format": learn.format_of(learn.input),

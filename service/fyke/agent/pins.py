@@ -94,7 +94,11 @@ async def set_pin(cluster: Cluster, topic: str, found: Published, version: Versi
     key = pin_key(found.shelf.model)
     pages = dict(zip(page_keys(key, version.stamp), version.pages, strict=True)) if version else {}
     spare = [old for old in found.shelf if old.startswith(key) and old != key and old not in pages]
-    pairs = [*pages.items(), (key, version and version.head), *((old, None) for old in spare)]
+    pairs = [
+        *pages.items(),
+        (key, version.head if version else None),
+        *((old, None) for old in spare),
+    ]
     writer = Writer(cluster)
     await writer.start()
     await writer.send(topic, found.partition, from_pairs(pairs))

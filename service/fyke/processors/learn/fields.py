@@ -107,5 +107,5 @@ def as_integer(kind: int, number: int) -> tuple[int, int]:
     if kind == FLOAT:
         value = bits_float(number)
         if abs(value) < 2.0**63 and value == np.floor(value):
-            return INT, np.int64(value)
+            return INT, int(value)
     return kind, number

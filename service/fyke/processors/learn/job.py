@@ -2,6 +2,8 @@
 
 import msgspec
 
+from fyke import learning
+from fyke.core.keys import KeyTable
 from fyke.core.records import from_pairs
 from fyke.learning.options import Options
 from fyke.processors.base import Job, Layout, Processor, Send, Store, Topic
@@ -29,10 +31,10 @@ class LearnJob(Job):
         return LearnProcessor(self._settings, self._forwarded, partition, layout, self._planning)
 
     def warm_up(self) -> None:
-        for options in {
-            type(options): options for options in self._settings.model.values()
-        }.values():
-            _rehearse(self._settings, options)
+        KeyTable().reserve(100, 100)
+        for options in set(self._settings.model.values()):
+            learning.warm_up(options)
+        _rehearse(self._settings, next(iter(self._settings.model.values())))
 
 
 class StepsJob(Job):

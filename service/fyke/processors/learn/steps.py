@@ -201,7 +201,7 @@ class Assembler:
             while row != w.NONE:
                 value = self._table.span(row, w.STATE)
                 value = transcode.to_json(value) if self._spelling == "json" else value
-                origin = self._topic, *rows[row, w.PARTITION : w.OFFSET + 1].tolist()
+                origin = self._topic, rows.item(row, w.PARTITION), rows.item(row, w.OFFSET)
                 yield Reject(self._model(rows[row, w.EPISODE]), value, "late", _UNCLAIMED, *origin)
                 expired.append(row)
                 row = rows[row, w.LINK]
@@ -240,4 +240,4 @@ class Assembler:
                 return
             *spans, offsets, partitions, paid = columns[:, :count]
             self.counts["default_rewards", ""] += count - np.count_nonzero(paid)
-            yield Assembled(Records(out, *spans, offsets, np.full(count, -1)), partitions)
+            yield Assembled(Records._make([out, *spans, offsets, np.full(count, -1)]), partitions)

@@ -120,7 +120,7 @@ def from_json(records: Records) -> Records:
     sizes = np.maximum(spans[1::2], 0).sum(axis=1)
     out = np.empty(sizes[0] + _GROWTH * sizes[1] + 16, np.uint8)
     used = _transcode(records.data, spans, out, np.zeros((MAX_DEPTH + 1, 2), np.int64))
-    return Records(out[:used], *spans, *records[5:])
+    return Records._make([out[:used], *spans, *records[5:]])
 
 
 def to_json(value: bytes) -> bytes:
