@@ -44,6 +44,7 @@ QUICK = {"session_timeout_ms": 2000}
 
 _ASK_SECONDS = 4
 _CLIENT_LOG = logging.getLogger("librdkafka")
+_CLIENT_LOG.addHandler(logging.NullHandler())
 
 
 def to_toml(value):
