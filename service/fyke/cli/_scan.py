@@ -18,7 +18,7 @@ from fyke.cli._scan_screen import Screen
 from fyke.core.errors import FykeError
 from fyke.findings.finder import HISTORY, Finder
 from fyke.findings.rule import Rule
-from fyke.processors.scan.files import Failed, FileScanner, Found, Skipped
+from fyke.processors.scan.files import Failed, FileScanner, Item, Skipped
 from fyke.processors.scan.printing import Printer, Style
 from fyke.processors.scan.ruleset import compile_rules, for_input, with_ids
 from fyke.rules import load_rules
@@ -94,7 +94,7 @@ def run(options: Options) -> int:
 
 def _one_file(
     name: str,
-    items: Iterable[Found | Skipped | Failed],
+    items: Iterable[Item],
     report: Report,
     screen: Screen,
     scanner: FileScanner,

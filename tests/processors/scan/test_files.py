@@ -1,12 +1,14 @@
 """Files that are scanned in parts, on several threads, give the events of one pass."""
 
+import gzip
 import json
 import random
+from pathlib import Path
 
 import pytest
 
 from fyke.findings import Finder, Rule
-from fyke.processors.scan import files, sources
+from fyke.processors.scan import files, parts, sources
 from fyke.processors.scan.matches import MatchWriter
 from fyke.processors.scan.spelling import json_lines
 from fyke.settings.scan import InputSettings
@@ -31,8 +33,9 @@ SOURCES = {
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(files, "SMALLEST_PART", 1000)
-    monkeypatch.setattr(files, "GUESS_BYTES", 200)
+    monkeypatch.setattr(parts, "SMALL_FILE", 900)
+    monkeypatch.setattr(parts, "SMALLEST_PART", 1000)
+    monkeypatch.setattr(parts, "GUESS_BYTES", 200)
     monkeypatch.setattr(files, "_HELD_BYTES", 2000)
     monkeypatch.setattr(sources, "BLOCK_BYTES", 700)
 
@@ -62,6 +65,22 @@ def test_parts_give_the_events_of_one_pass(tmp_path, rules, source):
     expected = scanned(finder, source, 1, path)
     assert expected
     assert scanned(finder, source, 3, path, path) == expected * 2
+
+
+@pytest.mark.parametrize("held", [0, 1 << 20])
+@pytest.mark.parametrize("rules", [RULES["ends"], RULES["findings"]])
+def test_small_files_in_bundles_are_each_a_text_of_their_own(tmp_path, monkeypatch, rules, held):
+    monkeypatch.setattr(files, "_HELD_BYTES", held)
+    rng, finder, paths, expected = random.Random(2), Finder(rules), [], []
+    for number in range(300):
+        text = "".join(rng.choices(WORDS, k=rng.choice([0, 5, 60, 60, 60, 400]))).encode()
+        paths.append(tmp_path / str(number))
+        paths[-1].write_bytes(gzip.compress(text) if number % 50 == 7 else text)
+        expected += [(number, f.end, f.rule, f.text) for f in finder.scan(text, strip_colors=True)]
+    found = map(json.loads, scanned(finder, SOURCES["colours"], 2, *paths))
+    found = [(int(Path(e["stream"]).name), e["end"], e["rule"], e.get("text")) for e in found]
+    assert sorted(found, key=lambda event: event[0]) == found
+    assert sorted(found) == sorted(expected)
 
 
 def test_good_guesses_are_not_scanned_again(tmp_path, monkeypatch):
