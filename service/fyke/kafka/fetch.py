@@ -23,6 +23,7 @@ from fyke.kafka.connect import Address, Cluster
 from fyke.kafka.decode import CorruptBatch, Piece, decode
 from fyke.kafka.errors import OFFSET_OUT_OF_RANGE, Interrupted, check
 from fyke.kafka.offsets import EARLIEST, LATEST, list_offsets
+from fyke.kafka.waiting import wait_for
 
 FETCH_BYTES = 8 << 20
 FEED_BYTES = 2 * FETCH_BYTES
@@ -32,8 +33,9 @@ BUDGET_BYTES = 4 * FETCH_BYTES
 
 _LONG_POLL = 0.5
 _SHORT_POLL = 0.02
-_TRICKLE_BYTES = 64 << 10
-_TRICKLE_PAUSE = 0.002
+_TRICKLE_BYTES = 512 << 10
+_TRICKLE_PAUSE = 0.008
+_SMALL_BYTES = 64 << 10
 _READ_COMMITTED = 1
 
 
@@ -55,7 +57,7 @@ class Fetched(NamedTuple):
     @property
     def compressed(self) -> bool:
         """Whether it is large enough to inflate to several pieces, and starts compressed."""
-        return len(self.data) > _TRICKLE_BYTES and bool(self.data[form.ATTRIBUTES + 1] & form.CODEC)
+        return len(self.data) > _SMALL_BYTES and bool(self.data[form.ATTRIBUTES + 1] & form.CODEC)
 
     def pieces(self) -> Iterator[Piece]:
         """Yield the committed records."""
@@ -108,6 +110,7 @@ class Fetcher:
         self._tasks: dict[Address | None, asyncio.Task[None]] = {}
         self._room = asyncio.Event()
         self._added_at = 0.0
+        self._offset_bytes: dict[str, float] = {}  # by topic, in its latest fetch
 
     def add(self, feed: Feed) -> Feed:
         """Start filling a feed."""
@@ -201,14 +204,27 @@ class Fetcher:
         wait = _LONG_POLL if time.monotonic() - self._added_at > _LONG_POLL else _SHORT_POLL
         size = await self._fetch(asked, wait if complete else 0.0) if asked else 0
         if not size and not complete:
-            timer = asyncio.get_running_loop().call_later(_SHORT_POLL, self._room.set)
-            await self._room.wait()
-            timer.cancel()
+            await wait_for(self._room, _SHORT_POLL)
         elif 0 < size < _TRICKLE_BYTES and not any(feed.behind for feed in asked):
+            # Taking a steady trickle record by record would cost more time than this wait does.
             await asyncio.sleep(_TRICKLE_PAUSE)
 
     def _with_room(self, feeds: list[Feed]) -> list[Feed]:
         return [feed for feed in feeds if feed.held < FEED_BYTES and self._held < BUDGET_BYTES]
+
+    def _worth_asking(self, feeds: list[Feed], limit: int) -> Iterator[Feed]:
+        """Yield the feeds for one request, in the order in which the broker is to fill its reply.
+
+        Of those that are behind, the ones served longest ago come first, and only as many as should
+        fill it. The others follow, if only to hear how far their partitions have come.
+        """
+        expected = 0.0
+        for feed in feeds:
+            if feed.end is None or (feed.behind and expected < 2 * limit):
+                lag = max((feed.end or 0) - feed.position, 0)
+                expected += lag * self._offset_bytes.get(feed.topic, 0.0)
+                yield feed
+        yield from (feed for feed in feeds if not feed.behind)
 
     async def _fetch(self, feeds: list[Feed], wait: float) -> int:
         """Send one request for the feeds, which have one leader, and return the bytes that came."""
@@ -216,9 +232,8 @@ class Fetcher:
         assert leader
         brokers = max(len(self._cluster.brokers), 1)
         limit = max(min(FETCH_BYTES, BUDGET_BYTES // brokers), 1 << 20)
-        # The broker fills the reply in the order asked, so the feed served longest ago goes first.
         topics: defaultdict[str, list[tuple[int, int, int]]] = defaultdict(list)
-        for feed in sorted(feeds, key=lambda feed: not feed.behind):
+        for feed in self._worth_asking(feeds, limit):
             topics[feed.topic].append((feed.partition, feed.position, limit))
         request = FetchRequest(int(wait * 1000), 1, limit, _READ_COMMITTED, list(topics.items()))
         reply = await self._cluster.send(leader, request, wait)
@@ -247,6 +262,8 @@ class Fetcher:
             feed.error = CorruptBatch(f"{feed.topic} partition {feed.partition} cannot be read")
         elif after <= feed.position:
             return
+        else:
+            self._offset_bytes[feed.topic] = len(data) / (after - feed.position)
         if 4 * len(data) < total:
             data = data.copy()  # A view would keep the whole reply in memory.
         self._put(feed, Fetched(feed.topic, feed.partition, feed.position, data, aborted))

@@ -30,6 +30,7 @@ from aiokafka.protocol.group import (
 from fyke.kafka.assignment import Claim, assign
 from fyke.kafka.connect import GROUP, Cluster
 from fyke.kafka.errors import Interrupted, check
+from fyke.kafka.waiting import wait_for
 
 log = logging.getLogger("fyke.kafka")
 
@@ -84,9 +85,7 @@ class Member:
                 continue
             warn_at = time.monotonic() + self._cluster.patience
             if not self._must_join:
-                timer = asyncio.get_running_loop().call_later(interval, self._hurry.set)
-                await self._hurry.wait()
-                timer.cancel()
+                await wait_for(self._hurry, interval)
 
     async def commit(self, offsets: Mapping[Place, int]) -> None:
         """Set the group's offsets, which only lag tools read."""

@@ -18,6 +18,7 @@ from fyke.kafka.decode import CorruptBatch
 from fyke.kafka.errors import Interrupted
 from fyke.kafka.fetch import Feed, Fetcher, PastEnd
 from fyke.kafka.offsets import EARLIEST, list_offsets
+from fyke.kafka.waiting import wait_for
 from fyke.kafka.writer import Writer
 from fyke.processors.base import Job
 from fyke.runtime import stored
@@ -48,6 +49,8 @@ class Shared:
     """Waits until the group upholds the worker's assignment."""
     has_garbage: bool = False
     """A processor was dropped, and an exception's frames may keep it until the next collection."""
+    moved: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set whenever a partition's committed offsets change."""
     pace: Pace = field(default_factory=Pace)
     allowance: Allowance = field(default_factory=Allowance)
     turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_TURNS_AT_ONCE))
@@ -115,6 +118,7 @@ class Partition:
         seconds = time.monotonic() - began
         self._shared.stats.restores.add(seconds)
         self.committed = dict(work.offsets)
+        self._shared.moved.set()
         self.stats.restoring, self.stats.status = False, work.status
         offset = work.offsets[self._job.input]
         log.info("%s: restored in %.2f s, going on at offset %d", self._name, seconds, offset)
@@ -154,6 +158,7 @@ class Partition:
             self.committed, self.committed_at = commit.offsets, time.monotonic()
             shared.stats.commits.add(seconds)
             shared.stats.count(commit.counts)
+            shared.moved.set()
             work.committing = False
             self._wake.set()
 
@@ -184,9 +189,7 @@ class Partition:
             if (wait := work.due(self._caught_up()) - time.monotonic()) <= 0:
                 return
             self._wake.clear()
-            timer = asyncio.get_running_loop().call_later(wait, self._wake.set)
-            await self._wake.wait()
-            timer.cancel()
+            await wait_for(self._wake, wait)
 
     async def _turn(self, work: Work, outbox: Outbox, final: bool) -> None:
         shared = self._shared

@@ -31,7 +31,7 @@ INTERVAL = 0.1
 """Seconds between ticks, and between the commits of a partition that has caught up with no output."""
 
 _BACKLOG_INTERVAL = 0.4
-_QUIET_AFTER = 2.0
+_QUIET_AFTER = 1.0
 _BUSY_TICK = 0.001
 _CHECKPOINT_SHARE = 0.1
 _LONGEST_INTERVAL = 0.8
@@ -43,9 +43,9 @@ _HELD_BYTES = 256 << 10
 class Pace:
     """Intervals that the worker widens when it has many partitions, to bound their sum."""
 
-    eager_commits: float = 0.01
+    eager_commits: float = 0.005
     """Between the commits of a partition that has caught up and has output waiting."""
-    quiet_ticks: float = INTERVAL
+    quiet_ticks: float = 0.5
     """Between the ticks of a partition to which nothing has happened for a while."""
 
 
@@ -215,7 +215,8 @@ class Work:
         if self._written or time.thread_time() - began > _BUSY_TICK:
             self._active_at = now
         quiet = now - self._active_at > _QUIET_AFTER
-        self._tick_at = now + (self._pace.quiet_ticks if quiet else INTERVAL)
+        interval = self._pace.quiet_ticks if quiet else INTERVAL
+        self._tick_at = (now // interval + 1) * interval  # All partitions share one wake-up.
         if now >= self._status_at:
             self.status, self._status_at = self._processor.status(), now + 1
 

@@ -20,6 +20,7 @@ from fyke.kafka.encode import encode
 from fyke.kafka.errors import Interrupted
 from fyke.kafka.fetch import Fetcher
 from fyke.kafka.group import Member, Place
+from fyke.kafka.waiting import wait_for
 from fyke.processors.base import Job
 from fyke.runtime.layout import Topics
 from fyke.runtime.observe.stats import Stats
@@ -35,8 +36,8 @@ RELEASE_SECONDS = 10.0
 
 _FAREWELL_SECONDS = 2.0
 _OFFSETS_SECONDS = 0.1
-_EAGER_COMMITS_PER_SECOND = 400
-_QUIET_TICKS_PER_SECOND = 30
+_EAGER_COMMITS_PER_SECOND = 600
+_QUIET_TICKS_PER_SECOND = 32
 
 
 class Worker:
@@ -192,17 +193,14 @@ class Worker:
 
     async def _commit_offsets(self) -> None:
         """Copy the committed offsets to the group: soon after they change, and once a second."""
-        sent: dict[Place, int] = {}
-        sent_at = 0.0
+        moved = self._shared.moved
         while True:
-            await asyncio.sleep(_OFFSETS_SECONDS)
-            offsets = _offsets([partition for partition, _ in self._owned.values()])
-            if offsets and (
-                offsets != sent or time.monotonic() - sent_at > 1 - 2 * _OFFSETS_SECONDS
-            ):
+            await wait_for(moved, 1 - 3 * _OFFSETS_SECONDS)
+            moved.clear()
+            if offsets := _offsets([partition for partition, _ in self._owned.values()]):
                 with contextlib.suppress(Interrupted):
                     await self._member.commit(offsets)
-                    sent, sent_at = offsets, time.monotonic()
+            await asyncio.sleep(_OFFSETS_SECONDS)
 
     async def _watch_topics(self) -> None:
         await self._reaching(self._shared.topics.refresh())
@@ -223,7 +221,9 @@ class Worker:
         pace.eager_commits = min(
             max(active / _EAGER_COMMITS_PER_SECOND, Pace.eager_commits), INTERVAL
         )
-        pace.quiet_ticks = min(max(len(partitions) / _QUIET_TICKS_PER_SECOND, INTERVAL), 2.0)
+        pace.quiet_ticks = min(
+            max(len(partitions) / _QUIET_TICKS_PER_SECOND, Pace.quiet_ticks), 2.0
+        )
         self._stats.jobs = await self._thread.run(
             lambda: {topic: job.status() for topic, job in self._jobs.items()}
         )
