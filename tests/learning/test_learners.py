@@ -160,6 +160,17 @@ def test_a_state_has_one_spelling():
     assert all(policy.counts(s)[0] == policy.counts(str(s))[0] == 2 for s in others)
 
 
+def test_short_strings_differ_in_every_byte_and_by_length():
+    states = ["a" * size for size in range(20)] + ["a" * size + "\0" for size in range(20)]
+    states += ["a" * at + "b" + "a" * (size - at) for size in range(20) for at in range(size + 1)]
+    learner = fyke.QLearning(1)
+    learner.update(states, 0, 0, states[::-1])
+    for state in states:
+        learner.update(state, 0, 0, None, True)
+    assert learner.policy().states == states
+    assert set(learner.policy().entries.counts.ravel()) == {2}
+
+
 def test_many_scattered_states_and_long_names():
     states = [*range(0, 2**62, 2**48), *(f"{'x' * (n % 50)}{n}!" for n in range(20_000))]
     learner = fyke.QLearning(1, alpha=1)

@@ -52,6 +52,20 @@ def test_every_method_agrees_with_quantecon(gamma):
                 assert solution.error_bound <= tolerance
 
 
+@pytest.mark.parametrize("method", ["value", "policy"])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_long_corridor(method, shuffled):
+    """Only the far end pays, so each round of policy iteration can mend just a few states."""
+    number = np.random.default_rng(0).permutation(1000) if shuffled else np.arange(1000)
+    ahead = number[np.clip(np.arange(1000)[:, None] + [-1, 1], 0, 999)]
+    rows = 2 * number[:, None] + [0, 1]
+    matrix = sparse.csr_array((np.ones(2000), (rows.ravel(), ahead.ravel())))
+    rewards = np.zeros((1000, 2))
+    rewards[number[-1], 1] = 1
+    values = fyke.solve(matrix, rewards, 0.99, method).values
+    assert values[number] == pytest.approx(100 * 0.99 ** np.arange(999, -1, -1), abs=1e-6)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_minus_infinity_forbids_an_action(method):
     solution = fyke.solve([[1.0], [0.5]], [[-np.inf, -1]], 0.5, method)

@@ -22,8 +22,7 @@ class _Temporal(Learner):
     def _start(self, options: Options) -> None:
         assert isinstance(options, TemporalOptions)
         super()._start(options)
-        gamma, on_policy = float(options.gamma), isinstance(options, SarsaOptions)
-        self._rates = temporal.rates_of(options.alpha, options.omega, options.forgetting, gamma)
+        self._rates, on_policy = temporal.rates_of(options), isinstance(options, SarsaOptions)
         self._exploration = rule_of(options), np.empty(options.action_count * on_policy)
 
     def _add_rows(self, first: int) -> None:

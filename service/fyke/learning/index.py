@@ -1,9 +1,9 @@
 """Gives each state of each model a row, in the order in which they first appear.
 
 A state becomes two words: an integer or a short string is its own, and a long string has its id in
-a key table. A hash table leads from the model and the words to the row, and for the small integers
-of model 0 a plain array does too. A block is first only looked up, in loops that do nothing else.
-The few states that this misses are then added, in order.
+a key table. A hash table leads from the model and the words to the row, and for small integers
+a plain array does too. A block is first only looked up, in loops that do nothing else. The
+few states that this misses are then added, in order.
 """
 
 import os
@@ -37,6 +37,7 @@ _SLOT = np.dtype([("low", np.int64), ("high", np.int64), ("owner", np.uint32), (
 _SHORT = 15
 _WHOLE, _LONG = 0, -1
 """The high word of an integer and of a long string."""
+_DIRECT = 4096
 _FULL = -1
 _UNKNOWN = 0xFFFFFFFF
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
@@ -54,7 +55,7 @@ class _Arrays(NamedTuple):
     slots: NDArray[np.void]
     """The owner is one more than the model's number, and 0 in an empty slot."""
     direct: Rows
-    """Its last item stands for all the integers that it has no room for."""
+    """Integers by models, as many as a power of two. The last row stands for all larger ones."""
     code: Ints
     """By row: the integer, or the string's id."""
     tag: Rows
@@ -146,8 +147,8 @@ def _add(
         )
     slot.low, slot.high, slot.owner, slot.row = low, high, model + 1, row
     index.code[row], index.tag[row] = code, 2 * model + (high != _WHOLE)
-    if high == _WHOLE and model == 0 and 0 <= code < len(index.direct) - 1:
-        index.direct[code] = row
+    if high == _WHOLE and 0 <= code < len(index.direct) - 1:
+        index.direct[code, model] = row
     index.counts[0] += 1
     index.counts[model + 1] += 1
     return row
@@ -157,12 +158,16 @@ def _add(
 def _look_up_directly(
     direct: Rows, b: Transitions, rows: Rows, start: int, stop: int, ahead: bool
 ) -> bool:
-    """Fill `rows` for integers of model 0, and tell whether all were there."""
-    highest, limit = np.uint32(0), np.uint64(len(direct) - 1)
+    """Fill `rows` for small integers, and tell whether all were there."""
+    highest, outside, width = np.uint32(0), np.uint64(len(direct) - 1), np.uint64(direct.shape[1])
     for at in range(np.uint64(stop - start)):
         i = np.uint64(start) + at
-        row = direct[min(np.uint64(b.state[i]), limit)]
-        following = direct[min(np.uint64(b.next_state[i]), limit)]
+        model = np.uint64(b.model[i] if len(b.model) else 0) & width - np.uint64(1)
+        state, after = np.uint64(b.state[i]), np.uint64(b.next_state[i])
+        if len(b.state_size) and b.state_size[i] != INTEGER:
+            return False
+        after = outside if len(b.next_state_size) and b.next_state_size[i] != INTEGER else after
+        row, following = direct[min(state, outside), model], direct[min(after, outside), model]
         following = following if ahead & (b.flags[i] & TERMINATED == 0) else row
         rows[at, 0], rows[at, 1], highest = row, following, max(highest, row, following)
     return bool(highest != _UNKNOWN)
@@ -287,7 +292,7 @@ class StateIndex:
         self._texts = KeyTable()
         self._arrays = _Arrays(
             np.zeros(64, _SLOT),
-            np.full(1024, _UNKNOWN, np.uint32),
+            np.full((_DIRECT, 1), _UNKNOWN, np.uint32),
             np.zeros(16, np.int64),
             np.zeros(16, np.uint32),
             np.zeros(1, np.int64),
@@ -300,6 +305,8 @@ class StateIndex:
     def allow_models(self, count: int) -> None:
         """Make room for models with numbers below `count`."""
         self._arrays = self._arrays._replace(counts=grown(self._arrays.counts, count + 1))
+        if count > self._arrays.direct.shape[1]:
+            self._lay_out_direct(1 << (count - 1).bit_length())
 
     def resolve(
         self, batch: Transitions, verdict: Bytes, rows: Rows, block: range, ahead: bool, limit: int
@@ -309,8 +316,7 @@ class StateIndex:
         After a termination both are the first state's. The second is set only if `ahead`.
         """
         first, stop, (slots, direct, *_, seed) = block.start, block.stop, self._arrays
-        plain = not (len(batch.model) or len(batch.state_size) or len(batch.next_state_size))
-        if plain and _look_up_directly(direct, batch, rows, first, stop, ahead):
+        if _look_up_directly(direct, batch, rows, first, stop, ahead):
             return
         if _look_up(slots, seed, self._texts.arrays, batch, verdict, rows, first, stop, ahead):
             return
@@ -330,11 +336,18 @@ class StateIndex:
         room = 2 * len(self)
         slots = np.zeros(room * (8 if room < 1 << 12 else 4 if room < 1 << 16 else 2), _SLOT)
         _move_slots(old.slots, slots, old.seed)
-        direct = np.full(max(4 * room, len(old.direct)), _UNKNOWN, np.uint32)
-        rows = np.flatnonzero((old.tag == 0) & (old.code >= 0) & (old.code < len(direct) - 1))
-        direct[old.code[rows]] = rows
-        code, tag = grown(old.code, room), grown(old.tag, room)
-        self._arrays = _Arrays(slots, direct, code, tag, old.counts, old.seed)
+        self._arrays = old._replace(
+            slots=slots, code=grown(old.code, room), tag=grown(old.tag, room)
+        )
+        self._lay_out_direct(old.direct.shape[1])
+
+    def _lay_out_direct(self, width: int) -> None:
+        code, tag = self._arrays.code[: len(self)], self._arrays.tag[: len(self)]
+        length = max(4 * len(self._arrays.code), _DIRECT) // width + 1
+        direct = np.full((length, width), _UNKNOWN, np.uint32)
+        rows = np.flatnonzero((tag & 1 == 0) & (code >= 0) & (code < length - 1))
+        direct[code[rows], tag[rows] >> 1] = rows
+        self._arrays = self._arrays._replace(direct=direct)
 
     def rows(self, model: Ints, data: Bytes, value: Ints, size: Ints) -> Ints:
         """Return the rows of some states, new where need be, and -1 for text that is not UTF-8."""

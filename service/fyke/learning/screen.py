@@ -140,19 +140,26 @@ def _screen(
     if not fine:
         return _MISSHAPEN if count else -1
 
-    # Most batches are plain integers and all good, which these loops find in vector instructions.
-    plain = not (dimensions or len(b.id_size))
+    # Most batches are all good and have no masks, which these loops find in vector instructions.
+    plain, room = not dimensions, len(b.data)
     for i in range(count):
         plain &= (np.uint64(b.action[i]) < np.uint64(actions)) & (b.flags[i] < t.HAS_MASK)
         plain &= (low <= b.reward[i]) & (b.reward[i] <= high)
-    for column, least, limit in (
-        (b.model, 0, models),
-        (b.next_action, -1, actions),
-        (b.state_size, t.INTEGER, 0),
-        (b.next_state_size, t.INTEGER, 0),
-    ):
+    for column, least, limit in ((b.model, 0, models), (b.next_action, -1, actions)):
         for i in range(len(column)):
             plain &= (least <= column[i]) & (column[i] < limit)
+    for starts, sizes, always, if_ended in (
+        (b.state, b.state_size, False, False),
+        (b.next_state, b.next_state_size, not ahead, True),
+        (b.id, b.id_size, True, True),
+    ):
+        for i in range(len(sizes) if plain else 0):
+            start, size = starts[i], sizes[i]
+            may_lack = always | if_ended & (b.flags[i] & t.TERMINATED != 0)
+            inside = (
+                (size >= 0) & (size <= t.MAX_STATE_BYTES) & (start >= 0) & (start <= room - size)
+            )
+            plain &= inside | (size == t.INTEGER) | may_lack & (size == t.ABSENT)
     first = -1
     for i in range(0 if plain else count):
         if len(b.model) and not 0 <= b.model[i] < models:

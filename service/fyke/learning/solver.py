@@ -14,7 +14,15 @@ from fyke.core.errors import FykeError
 from fyke.core.jit import kernel, routine
 from fyke.core.records import Floats, Ints
 from fyke.learning.options import MAX_REWARD
-from fyke.learning.sweeps import Accelerator, System, Watchdog, close_row, empty_system, relax
+from fyke.learning.sweeps import (
+    Accelerator,
+    System,
+    Watchdog,
+    close_row,
+    empty_system,
+    is_local,
+    relax,
+)
 
 _SLACK = 1e-6
 """How far above 1 a row may sum, since probabilities are often rounded."""
@@ -156,15 +164,18 @@ def _iterate(
 ) -> Solution:
     states, ahead, sweeps = len(values), contraction / (1 - contraction), 0
     best, accelerator, watchdog = np.full(states, -1), Accelerator(values), Watchdog(20)
+    local = True
     while True:
-        change, switched = _improve(model, values, best, sweeps % 2 == 1, system)
+        change, switched = _improve(model, values, best, local and sweeps % 2 == 1, system)
+        local = is_local(system) if sweeps == 0 else local
         sweeps += 1
         rounding = _ROUNDING * max(values.max(), -values.min())
         if change * ahead <= tolerance or change <= rounding:
             return Solution(values, best, max(change, rounding / 8) * ahead, sweeps)
         if evaluating and watchdog.allows(change):
             # The more actions are still changing, the less an exact value of these is worth.
-            enough = max(tolerance / ahead, rounding / 4, change * min(switched / states, 0.3))
+            share = switched / states * (1 if local else 3)
+            enough = max(2 * tolerance / ahead, rounding / 4, change * min(share, 1))
             for _ in relax(system, accelerator, enough, 10 if switched else 100):
                 pass
         elif not evaluating and sweeps % 2 == 0:

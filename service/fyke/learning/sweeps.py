@@ -1,9 +1,10 @@
 """Solves x = b + Mx for a sparse M that contracts: the value of one fixed policy.
 
-Gauss-Seidel sweeps run forwards and then backwards, so a value travels along a chain in one step
-whichever way the states are numbered. What remains are a few slow modes of the error, which shrink
-by little more than gamma. Anderson's acceleration (Walker and Ni, 2011) learns them from the last
-steps and takes them out. They change little from one policy to the next, so it keeps them.
+A step is two Gauss-Seidel sweeps. Where the states' numbers follow their layout, the second runs
+backwards, so that a value travels along a chain in one step whichever way it leads. What remains
+are a few slow modes of the error, which shrink by little more than gamma. Anderson's acceleration
+(Walker and Ni, 2011) learns them from the last steps and takes them out. They change little from
+one policy to the next, so it keeps them.
 """
 
 from collections.abc import Iterator
@@ -70,11 +71,19 @@ def _row(system: System, x: Floats, row: int) -> None:
 
 
 @kernel(fastmath={"contract"})
-def _sweep(system: System, x: Floats) -> None:
+def _sweep(system: System, x: Floats, both_ways: bool) -> None:
     for row in range(len(x)):
         _row(system, x, row)
-    for row in range(len(x) - 2, -1, -1):
-        _row(system, x, row)
+    for row in range(len(x)):
+        _row(system, x, len(x) - 1 - row if both_ways else row)
+
+
+def is_local(system: System) -> bool:
+    """Tell from a sample of rows whether states tend to lead to those with nearby numbers."""
+    rows = np.arange(0, len(system.spans), len(system.spans) // 500 + 1)
+    rows = rows[system.spans[rows, 0] < system.spans[rows, 1]]
+    distances = np.abs(system.columns[system.spans[rows, 0]] - rows)
+    return bool(distances.sum() <= len(rows) * len(system.spans) / 8)
 
 
 # The rows of the history: x before the step, the last step, the jump that followed it, and then
@@ -177,8 +186,9 @@ class Accelerator:
 def relax(system: System, accelerator: Accelerator, enough: float, most: int) -> Iterator[None]:
     """Improve x until a step is at most `enough`, or for `most` steps. Yield after each."""
     accelerator.start()
+    both_ways = is_local(system)
     for _ in range(most):
-        _sweep(system, accelerator.x)
+        _sweep(system, accelerator.x, both_ways)
         largest = accelerator.measure()
         accelerator.jump()
         if largest <= enough:

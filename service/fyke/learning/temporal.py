@@ -1,60 +1,58 @@
 """Q-learning and SARSA: move a pair's value part of the way to the reward and what follows it."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from fyke.core.jit import kernel, routine
-from fyke.core.memory import float_bits, stack_bytes
+from fyke.core.memory import bits_float, float_bits, stack_bytes
 from fyke.core.records import Bytes, Floats
 from fyke.learning.choice import weigh
 from fyke.learning.index import Rows
+from fyke.learning.options import TemporalOptions
 from fyke.learning.prefetch import AHEAD, CACHED, prefetch
 from fyke.learning.table import STATES, UPDATES, Table, count_try, note_masks, tally
 from fyke.learning.transitions import TERMINATED, Transitions
 
 Q = 1
 _TALLY_BYTES = 8 * STATES
-_TABLED_BITS = 11
-_TABLED = 1 << _TABLED_BITS
+_KNOT_SHIFT = 52 - 10
+_FIRST_KNOT = 1023 << 10
+"""A count's exponent and first ten bits, as a float, number its knot. This is that of 1."""
 
 
 class Rates(NamedTuple):
     """How the learning rate falls, and what future rewards are worth."""
 
-    powers: Floats
-    """n ** -omega for the first counts, then (2 ** k) ** -omega and 2 ** -k for each k."""
-    constant: float
-    """The rate, or 0 if it falls."""
-    floor: float
+    knots: Floats
+    """The rate and its slope, at 1,024 counts from each power of two to the next."""
     gamma: float
 
 
-def rates_of(alpha: float | None, omega: float, forgetting: float, gamma: float) -> Rates:
+@functools.lru_cache(8)
+def _knots(alpha: float | None, omega: float, forgetting: float) -> Floats:
+    counts = (np.arange(40 * 1024 + 1) + _FIRST_KNOT << _KNOT_SHIFT).view(np.float64)
+    rates = np.maximum(np.full_like(counts, alpha) if alpha else counts**-omega, forgetting)
+    return np.column_stack([rates, np.append(np.diff(rates) / np.diff(counts), 0)]).ravel()
+
+
+def rates_of(options: TemporalOptions) -> Rates:
     """Prepare the rate max(alpha or n ** -omega, forgetting)."""
-    twos = 2.0 ** np.arange(64)
-    powers = np.concatenate([[1], np.arange(1.0, _TABLED + 1) ** -omega, twos**-omega, 1 / twos])
-    return Rates(powers, float(max(alpha, forgetting) if alpha else 0), float(forgetting), gamma)
+    return Rates(_knots(options.alpha, options.omega, options.forgetting), float(options.gamma))
 
 
 @routine
 def rate_at(rates: Rates, count: float) -> float:
     """Return the rate of a pair's update number `count`.
 
-    A power takes longer than all the rest of an update, so it comes from a table. Beyond the
-    table it is interpolated, to within 2e-7 of itself.
+    A power takes longer than all the rest of an update, so it comes from a table. It is exact up to
+    2,048 and within 3e-7 of itself up to 2 ** 40, where it stops falling.
     """
-    if rates.constant:
-        return rates.constant
-    powers = rates.powers
-    if count <= _TABLED:
-        return max(powers[np.uint64(np.int64(count))], rates.floor)
-    shift = (float_bits(count) >> 52) - (1022 + _TABLED_BITS)
-    scaled = count * powers[np.uint64(_TABLED + 65 + shift)]
-    below = np.int64(scaled)
-    left, right = powers[np.uint64(below)], powers[np.uint64(below + 1)]
-    power = (left + (scaled - below) * (right - left)) * powers[np.uint64(_TABLED + 1 + shift)]
-    return max(power, rates.floor)
+    knot = float_bits(count) >> _KNOT_SHIFT
+    at = min(np.uint64(2 * (knot - _FIRST_KNOT)), np.uint64(len(rates.knots) - 2))
+    beyond = count - bits_float(knot << _KNOT_SHIFT)
+    return rates.knots[at] + beyond * rates.knots[at + np.uint64(1)]
 
 
 @routine
