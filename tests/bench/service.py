@@ -1,13 +1,14 @@
 """One worker on default settings against Kafka Streams, on the same broker and topics.
 
-Both run exactly once, and share the machine with the broker. The peer uses the Processor API on
-byte arrays, the system's Hyperscan through Java's foreign-function API, a cached in-memory store,
-the parallel collector, and large polls and batches; the better of one and two threads counts. Each
-load is a backlog on four partitions in batches of 1 MB, unless its name says otherwise. The rate is
-taken from the group's offsets over the last two thirds of the backlog, which leaves out start-up
-and the JIT's warm-up; a forwarded load ends with its last policy. Transitions are Q-learning's, for
-eight models of 1,000 states. Matches and final values must agree, or the benchmark fails. Delay
-runs from a line's timestamp to a `read_committed` reader of its match.
+Both run exactly once, and share the machine with the broker, which a discarded run has warmed. The
+peer uses the Processor API on byte arrays, the system's Hyperscan through Java's foreign-function
+API, a cached in-memory store, the parallel collector, and large polls and batches; the better of
+one and two threads counts. Each load is a backlog on four partitions in batches of 1 MB, unless its
+name says otherwise. The rate is taken from the group's offsets over the last two thirds of the
+backlog, which leaves out start-up and the JIT's warm-up; a forwarded load ends with its last
+policy. Transitions are Q-learning's, for eight models of 1,000 states. Matches and final values
+must agree, or the benchmark fails. Delay runs from a line's timestamp to a `read_committed` reader
+of its match.
 """
 
 import contextlib
@@ -68,7 +69,8 @@ class Contender(Service):
         self.load, self.input, self.rules = load, topic, load.rules or rules
         self.scans = load.job in ("records", "chunks")
         self.sink = self.output if self.scans else self.published
-        self.create(self.sink, partitions=load.partitions)
+        config = {} if self.scans else {"cleanup.policy": "compact"}
+        self.create(self.sink, partitions=load.partitions, config=config)
 
     def begin(self, peer=None, threads=1):
         if peer is None:
@@ -189,10 +191,18 @@ class Arena:
                 slow, limits = theirs.drain(total, seconds=12) * scale, theirs.offsets()
             assert theirs.result(total, limits) == ours.result(total, limits), "Quix differs"
             self.bench.row(load.name, "Kafka", rate, unit, "Quix Streams", slow)
+        self.clear()
+        return row.ratio
+
+    def clear(self):
         for name in self.admin.admin.list_topics().topics:
             if not name.startswith("__"):
                 self.admin.delete(name)
-        return row.ratio
+
+    def warm_up(self):
+        """Let the broker's JIT settle, or whoever goes first would share the cores with it."""
+        self.delays(None)
+        self.clear()
 
     def delays(self, peer, threads=1, rate=20_000, seconds=12):
         """Return the median and the 99th percentile in ms, and the share of a core when idle."""
@@ -258,6 +268,7 @@ def main():
         rules = corpus.rule_sets()["alerts"]
     with tempfile.TemporaryDirectory() as folder, Cluster(full_speed=True) as cluster:
         arena, ratios = Arena(bench, cluster.bootstrap, folder, text, rules), {}
+        arena.warm_up()
         for key in args.loads or choices:
             ratios[key] = arena.light_load() if key == "delay" else arena.race(key)
     if all(map(ratios.get, MAIN_LOADS)):
