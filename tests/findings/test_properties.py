@@ -248,3 +248,39 @@ def test_with_a_short_history_a_finding_is_right_or_says_that_it_was_cut():
                             )
                             assert got == right, (pattern, text)
     assert cuts > 50
+
+
+def random_rule(rng, pattern):
+    return Rule(
+        pattern,
+        report=rng.choice(["ends", "matches", "lines"]),
+        scope=rng.choice(["stream", "stream", "line"]),
+        secret=rng.random() < 0.3,
+        errors=int(rng.random() < 0.1),
+        unless=rng.choice([(), (), "bb", "^a(?!bb)"]),
+        entropy=rng.choice([0, 0, 0, 0.5]),
+    )
+
+
+def test_any_mix_of_rules_on_any_bytes_ignores_cuts_and_survives_a_change_of_rules():
+    compared = 0
+    for rng, _ in cases(120, 0):
+        writers = [Patterns(rng, WIDE_ATOMS, irregular=rng.random() < 0.2) for _ in range(4)]
+        rules = [random_rule(rng, writer.one()) for writer in writers]
+        try:
+            finder = Finder(rules, history=rng.choice([16, 1 << 16]))
+        except ValueError:
+            continue
+        other = Finder(rules[1:], history=rng.choice([16, 64]))
+        letters = WIDE + [b"a", b"b", b" "] * rng.choice([0, 10])
+        for text in (random_text(rng, letters, 60) for _ in range(3)):
+            whole, streamed = feed(finder, [text]), feed(finder, cut(rng, text), restore=True)
+            if finder.history > len(text):
+                assert streamed == whole, (rules, text)
+                compared += len(whole)
+            stream = finder.stream()
+            for chunk in cut(rng, text):
+                stream.feed(chunk)
+                stream = rng.choice([finder, other]).stream(stream.save())
+            assert all(finding.end <= len(text) for finding in stream.close())
+    assert compared > 1000

@@ -69,6 +69,7 @@ def test_empty_lines_are_lines_but_what_follows_the_last_is_not():
         (Rule("naive", errors=1, report="matches"), "naïve".encode(), [(0, 6)]),
         (Rule(".bb|b", report="matches"), b"zabb", [(1, 4)]),
         (Rule(r"(?:a+\nb)?$", report="matches"), b"aaaaaaaaa\nb", [(0, 11)]),
+        (Rule("(?<![a\r])", report="lines"), b"a\r\nb", [(0, 1), (3, 4)]),
         (Rule("a*", report="matches"), b"baab", [(1, 3)]),
         (Rule("(?s)<.*?>", report="matches"), b"<a\n\nb> >", [(0, 6)]),
         (Rule("err", unless=("DEBUG", "^#")), b"err DEBUG\n# err\nerr\n", [(None, 19)]),

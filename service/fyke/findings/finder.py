@@ -51,6 +51,7 @@ class Finder:
         self.rules = [rule if isinstance(rule, Rule) else Rule(rule) for rule in listed]
         ids = given if isinstance(given, Mapping) else (rule.id for rule in self.rules)
         self.names = [str(index if name is None else name) for index, name in enumerate(ids)]
+        self.history = history
         self._plan = plan = Plan(self.rules, self.names, bool(utf8), history)
         self.capture_names = plan.capture_names
         """For each rule, the names of the captures that its events carry."""

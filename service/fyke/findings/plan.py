@@ -142,7 +142,7 @@ class Plan:
         trigger = tree = task.tree
         if task.fields["makes"] == LINE:
             if rule.scope == "line" or not shapes.spans_lines(tree):
-                trigger = triggers.head(tree)
+                trigger = triggers.in_a_line(tree)
             elif not (isinstance(tree, Concat) and isinstance(tree.items[-1], Chars)):
                 self.keeps_last_line = True
         elif task.fields["test_count"] and shapes.spans_lines(tree):

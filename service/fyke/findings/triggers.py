@@ -21,9 +21,11 @@ from fyke.matching.syntax import (
     Node,
     Repeat,
     charsets,
+    parse,
 )
 
 _ANYTHING = Repeat(Chars(shapes.NOT_LINE_ENDS), 0, None)
+_NOT_INSIDE_CRLF = parse(r"(?<!\r)|(?!\n)")
 _MOST_CROSSINGS = 40  # in one sequence; each nests the tree deeper
 _FAIRLY_RARE = 4.0
 _MOST_ITEMS = 256  # of a sequence with its repeats written out
@@ -50,6 +52,11 @@ def _head(node: Node) -> Node:
             pass
         return Concat((*items, _head(last)))
     return node
+
+
+def in_a_line(node: Node) -> Node:
+    """Return a pattern that ends in the lines that one within a line matches, and nowhere else."""
+    return head(node) if shapes.shortest(node) else Concat((node, _NOT_INSIDE_CRLF))
 
 
 def lead(node: Node, eager: bool) -> Node:

@@ -23,7 +23,6 @@ from fyke.findings.kernels.layout import (
 from fyke.findings.kernels.text import (
     character_start,
     hide,
-    is_inside_line_end,
     line_is_whole,
     line_number,
     locate,
@@ -162,8 +161,6 @@ def look_at(work: Pass, index: int, at: int) -> None:
     """Take up the matches of a task that could hold the byte at `at`."""
     task = activate(work, index)
     if task.kind == DIRECT or task.kind == CONFIRM:
-        if not task.lag and is_inside_line_end(work, at):
-            return
         locate(work, at)
         line, task.quiet = line_number(work, at), work.line_end
         if line == task.line:

@@ -69,7 +69,7 @@ def _line_ends(text: Bytes, at: int, stop: int) -> tuple[int, int]:
 
 
 @routine
-def is_inside_line_end(work: Pass, at: int) -> bool:
+def _is_inside_line_end(work: Pass, at: int) -> bool:
     """Tell whether a position lies between CR and LF."""
     text = work.text
     return work.floor < at < work.end and load8(text, at) == LF and load8(text, at - 1) == CR
@@ -80,7 +80,7 @@ def line_number(work: Pass, at: int) -> int:
     """Return the number of the line that holds a byte. The count goes on from the last call's."""
     text = work.text
     low, high = min(at, work.counted_at), max(at, work.counted_at)
-    count, after_return = 0, 1 if is_inside_line_end(work, low) else 0
+    count, after_return = 0, 1 if _is_inside_line_end(work, low) else 0
     while low + 128 <= high:  # the bulk of every stream passes through here
         returns, feeds = _equal_bytes(text, low, CR), _equal_bytes(text, low, LF)
         count += _count_bits(returns | feeds & ~(returns << 1 | after_return))
@@ -94,7 +94,7 @@ def line_number(work: Pass, at: int) -> int:
         low += 64
     work.counted += count if at > work.counted_at else -count
     work.counted_at = at
-    return work.counted + (0 if is_inside_line_end(work, at) else 1)
+    return work.counted + (0 if _is_inside_line_end(work, at) else 1)
 
 
 @routine(forceinline=False)
@@ -108,7 +108,7 @@ def locate(work: Pass, at: int) -> None:
     ):
         return
     text, floor, end = work.text, work.floor, work.end
-    if is_inside_line_end(work, at):
+    if _is_inside_line_end(work, at):
         at -= 1
     work.line_start, high = NONE if work.clipped else floor, at
     while high > floor:
@@ -124,7 +124,7 @@ def locate(work: Pass, at: int) -> None:
         if returns | feeds:
             at += trailing_zeros(returns | feeds)
             work.line_end = at
-            work.line_next = at + (2 if is_inside_line_end(work, at + 1) else 1)
+            work.line_next = at + (2 if _is_inside_line_end(work, at + 1) else 1)
             break
         at += 64
 
