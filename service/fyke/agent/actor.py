@@ -45,14 +45,16 @@ class Choice(msgspec.Struct, frozen=True, gc=False):
 
 
 class _Transition(msgspec.Struct, omit_defaults=True, gc=False):
+    """In the order that workers read quickest."""
+
     state: Any
     action: Action
     reward: float
-    id: int
-    probability: float
     next_state: Any = None
     terminated: bool = False
     truncated: bool = False
+    id: int | None = None
+    probability: float | None = None
     mask: list[bool] | None = None
     next_mask: list[bool] | None = None
     next_action: Action | None = None
@@ -132,11 +134,11 @@ class Actor:
                 choice.state,
                 choice.action,
                 reward,
-                choice.id,
-                choice.probability,
                 following,
                 terminated,
                 bool(truncated),
+                choice.id,
+                choice.probability,
                 choice.mask,
                 None if allowed is None else allowed.tolist(),
                 next_action,

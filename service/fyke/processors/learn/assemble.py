@@ -344,7 +344,14 @@ def _name(out: Bytes, at: int, part: int) -> int:
 
 @kernel
 def release(
-    t: Table, window: float, default: float, heard: int, stamp: int, out: Bytes, columns: Ints
+    t: Table,
+    window: float,
+    default: float,
+    heard: int,
+    only_paid: bool,
+    stamp: int,
+    out: Bytes,
+    columns: Ints,
 ) -> int:
     """Write decisions from the head of the queue as transitions, and return how many.
 
@@ -354,7 +361,8 @@ def release(
     rows, meta, at, count = t.rows, t.meta, 0, 0
     while meta[w.FIRST] != NONE and count < columns.shape[1]:
         row = meta[w.FIRST]
-        flags, is_due = rows[row, FLAGS], rows[row, w.HEARD] <= heard
+        flags = rows[row, FLAGS]
+        is_due = rows[row, w.HEARD] <= heard and (flags & w.REWARDED != 0 or not only_paid)
         if not (rows[row, w.STAMP] < stamp or (is_due and _is_closed(rows, row, window))):
             break
         if at + MAX_TRANSITION_BYTES + 1000 > len(out):

@@ -26,8 +26,9 @@ FORMAT = 1
 _SLICE = 4096
 _BYTES_A_ROW = 512
 """The states, actions and masks that wait may take this much for each of `max_waiting`."""
-_START_MILLISECONDS = 2000
-"""How long nothing is released after the first step, to see if episodes span partitions."""
+_START = 2000
+"""Milliseconds after the first step in which an unpaid decision stays, in case rewards come on
+another partition and this is not yet known."""
 _REASONS = {
     assemble.NO_STATE: ("state", "an action came before any state of its episode"),
     assemble.SECOND_DECISION: ("repeat", "the episode already has a decision with this id"),
@@ -67,12 +68,11 @@ class Assembler:
         self._window, self._default = float(window), float(default_reward)
         self._window_milliseconds = round(1000 * window)
         self._max_waiting, self._spelling, self._topic = max_waiting, spelling, topic
-        self._spread = spread
         self._max_bytes = _BYTES_A_ROW * max_waiting
         self._table = w.Waiting()
         self._saved = self._meta()
         self._opened: int | None = None
-        self._first_step: int | None = None
+        self._started: int | None = None if spread else 0
         self._next_sweep = 0
         self.counts: Counter[tuple[str, str]] = Counter()
 
@@ -88,7 +88,8 @@ class Assembler:
     ) -> Iterator[Piece]:
         """Take steps. `one_step` marks those of bandits, which need not wait for a next state."""
         self._opened = now if self._opened is None else self._opened
-        self._first_step = now if self._first_step is None else self._first_step
+        if self._started is None:
+            self._started = now + min(_START, self._window_milliseconds)
         origins = np.zeros((2, len(steps.offset)), np.int64)
         origins[0], origins[1] = 0 if partitions is None else partitions, one_step * w.ONE_STEP
         packed = transcode.from_json(steps) if self._spelling == "json" else steps
@@ -226,15 +227,11 @@ class Assembler:
 
     def _release(self, now: int, before: int = 0) -> Iterator[Assembled]:
         """Yield the decisions that are due, and those that joined the queue before a count."""
-        heard = now
-        if self._table.meta[w.SCATTERED]:
-            heard -= self._window_milliseconds
-        elif self._spread and self._first_step is not None:
-            settled = self._first_step + min(_START_MILLISECONDS, self._window_milliseconds)
-            heard = now if now >= settled else -1
+        heard = now - (self._window_milliseconds if self._table.meta[w.SCATTERED] else 0)
+        is_starting = now < (self._started or 0)
         while self._table.meta[w.FIRST] != w.NONE:
             out, columns = np.empty(1 << 20, np.uint8), np.empty((7, 2 * _SLICE), np.int64)
-            terms = self._window, self._default, heard, before
+            terms = self._window, self._default, heard, is_starting, before
             count = assemble.release(self._table.arrays, *terms, out, columns)
             if not count:
                 return

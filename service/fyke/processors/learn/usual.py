@@ -24,10 +24,11 @@ _FAR = 1 << 40
 """A position that no record reaches."""
 
 
-def _key(name: str) -> tuple[int, int]:
-    """Return a key's first eight bytes or fewer, and its last four, as words."""
+def _key(name: str) -> tuple[int, int, int]:
+    """Return a key's first eight bytes or fewer as a word, where its last four are, and those."""
     packed = bytes([0xA0 + len(name)]) + name.encode()
-    return int.from_bytes(packed[:8], "little"), int.from_bytes(packed[-4:], "little")
+    first, last = int.from_bytes(packed[:8], "little"), int.from_bytes(packed[-4:], "little")
+    return first, len(packed) - 4, last
 
 
 _STATE, _ACTION, _REWARD, _ID, _EPISODE = (
@@ -40,6 +41,16 @@ _WIDTHS = np.full(256, _FAR, np.int64)
 _WIDTHS[:0x80], _WIDTHS[0xCC:0xCF] = 0, (1, 2, 4)
 _MASKS = np.zeros(256, np.int64)
 _MASKS[:0x80], _MASKS[0xCC:0xCF] = 0x7F, (0xFF, 0xFFFF, 0xFFFFFFFF)
+
+
+@routine
+def _is_key(data: Bytes, at: int, key: tuple[int, int, int]) -> bool:
+    return load64(data, at) == key[0] and load32(data, at + key[1]) == key[2]
+
+
+@routine(forceinline=False)
+def _named(names: Keys, data: Bytes, start: int, size: int) -> int:
+    return find(names, data, start, size)
 
 
 @routine
@@ -67,9 +78,9 @@ def _number(data: Bytes, at: int) -> tuple[float, int]:
 
 
 @routine
-def _flag(data: Bytes, at: int, bit: int) -> tuple[int, int]:
+def _flag(data: Bytes, at: int, bits: int, bit: int) -> tuple[int, int]:
     tag = load8(data, at)
-    return bit * (tag & 1), at + 1 if tag >> 1 == 0xC2 >> 1 else _FAR
+    return bits | bit * (tag & 1), at + 1 if tag >> 1 == 0xC2 >> 1 else _FAR
 
 
 @kernel
@@ -86,46 +97,58 @@ def read_usual(
     """Fill the columns, or mark a record UNREAD. Return how many are, and whether any has an id."""
     unread, any_id = 0, False
     for i in range(len(starts)):
+        ints[ID, i], ints[ID + 1, i], ints[NEXT_ACTION, i], floats[1, i] = 0, ABSENT, -1, np.nan
+    for i in range(len(starts)):
         at, end = starts[i], starts[i] + sizes[i]
-        count = load8(data, at) - 0x80 if at < end <= len(data) - _REACH else -1
+        tag = load8(data, at) if at < end <= len(data) - _REACH else 0
+        count = tag & 15 if tag >> 4 == 0x80 >> 4 else -1
         at += 1
-        state = following = identity = bits = 0
-        state_size = following_size = identity_size = ABSENT
-        action, reward, probability = -1, np.nan, np.nan
-        while 0 < count < 16 and at < end:
-            count -= 1
-            word = load64(data, at)
-            if word & 0xFFFFFFFFFFFF == _STATE:
+        state = following = bits = 0
+        state_size = following_size = ABSENT
+        action, reward = -1, np.nan
+        # One round reads the contract's order without a jump, and other orders take a few.
+        while count > 0:
+            before = count
+            if at < end and load64(data, at) & 0xFFFFFFFFFFFF == _STATE:
                 state, state_size, at = _label(data, at + 6)
-            elif word & 0xFFFFFFFFFFFFFF == _ACTION:
-                action, size, at = _label(data, at + 7)
+                count -= 1
+            if at < end and load64(data, at) & 0xFFFFFFFFFFFFFF == _ACTION:
+                action, size, at = load8(data, at + 7), INTEGER, at + 8
+                if action >= 0x80:
+                    action, size, at = _label(data, at - 1)
                 if size != INTEGER:
-                    action = find(names, data, action, size) if at <= end else -1
-            elif word & 0xFFFFFFFFFFFFFF == _REWARD:
+                    action = _named(names, data, action, size) if at <= end else -1
+                count -= 1
+            if at < end and load64(data, at) & 0xFFFFFFFFFFFFFF == _REWARD:
                 reward, at = _number(data, at + 7)
-            elif word == _NEXT_STATE[0] and load32(data, at + 7) == _NEXT_STATE[1]:
+                count -= 1
+            if at < end and _is_key(data, at, _NEXT_STATE):
                 following, following_size, at = _label(data, at + 11)
-            elif word == _TERMINATED[0] and load32(data, at + 7) == _TERMINATED[1]:
-                bit, at = _flag(data, at + 11, TERMINATED)
-                bits |= bit
-            elif word == _TRUNCATED[0] and load32(data, at + 6) == _TRUNCATED[1]:
-                bit, at = _flag(data, at + 10, TRUNCATED)
-                bits |= bit
-            elif word & 0xFFFFFF == _ID:
-                identity, identity_size, at = _label(data, at + 3)
-                any_id = True
-            elif word == _PROBABILITY[0] and load32(data, at + 8) == _PROBABILITY[1]:
-                probability, at = _number(data, at + 12)
-            elif word == _EPISODE:
+                count -= 1
+            if at < end and _is_key(data, at, _TERMINATED):
+                bits, at = _flag(data, at + 11, bits, TERMINATED)
+                count -= 1
+            if at >= end:
+                break
+            if _is_key(data, at, _TRUNCATED):
+                bits, at = _flag(data, at + 10, bits, TRUNCATED)
+                count -= 1
+            if at < end and load32(data, at) & 0xFFFFFF == _ID:
+                ints[ID, i], ints[ID + 1, i], at = _label(data, at + 3)
+                count, any_id = count - 1, True
+            if at < end and _is_key(data, at, _PROBABILITY):
+                floats[1, i], at = _number(data, at + 12)
+                count -= 1
+            if at < end and load64(data, at) == _EPISODE:
                 at = _label(data, at + 8)[2]
-            else:
-                at = _FAR
+                count -= 1
+            if count == before:
+                break
         is_whole = count == 0 and at == end and state_size != ABSENT and action >= 0
         is_whole &= reward == reward
         unread += not is_whole
         problems[i], flags[i] = 0 if is_whole else UNREAD, bits
         ints[STATE, i], ints[STATE + 1, i], ints[ACTION, i] = state, state_size, action
         ints[NEXT_STATE, i], ints[NEXT_STATE + 1, i] = following, following_size
-        ints[ID, i], ints[ID + 1, i], ints[NEXT_ACTION, i] = identity, identity_size, -1
-        floats[0, i], floats[1, i] = reward, probability
+        floats[0, i] = reward
     return unread, any_id
