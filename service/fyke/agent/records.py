@@ -56,7 +56,7 @@ def decode(value: bytes, kind: type[_Record]) -> _Record:
     codec = msgspec.json if value.startswith(b"{") else msgspec.msgpack
     try:
         return codec.decode(value, type=kind)
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise PolicyError(f"a record of the policy is malformed: {error}") from None
 
 
@@ -104,7 +104,7 @@ def policy_from(records: Iterable[Mapping[str, Any]]) -> Policy:
     try:
         head = msgspec.convert(heads[0], Stamp)
         lists = msgspec.convert(records, list[_Lists])
-    except ValueError as error:
+    except msgspec.ValidationError as error:
         raise PolicyError(f"a record of the policy is malformed: {error}") from None
     if sorted(head.pages) != sorted(r.get("version", 0) for r in records if "pages" not in r):
         raise PolicyError("the policy's pages are not those that its head lists")

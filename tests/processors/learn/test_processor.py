@@ -1,3 +1,5 @@
+import json
+
 import msgpack
 import numpy as np
 import pytest
@@ -124,6 +126,44 @@ def test_bad_records_are_rejected_with_their_origin_and_the_rest_are_learned(par
         assert reject.value == (msgpack.packb(value) if isinstance(value, dict) else value)
         assert reject.kind == kind and words in reject.reason, reject
     assert rig.policy("m")["updates"] == len(BAD)
+
+
+@pytest.mark.parametrize("spelling", ["msgpack", "json"])
+@pytest.mark.parametrize("topic", ["fyke.transitions", "steps"])
+def test_no_damaged_record_stops_a_partition_or_goes_unaccounted(topic, spelling):
+    rng = np.random.default_rng(0)
+    pack = msgpack.packb if spelling == "msgpack" else lambda value: json.dumps(value).encode()
+    models = {
+        "m": RMAX | {"id_window": 0},
+        "v": {"algorithm": "linear", "actions": 3, "features": 2},
+    }
+    rig = Rig(models, partitions=2, steps="steps", format=spelling, max_waiting=200)
+    for _ in range(10):
+        names, values = [], []
+        for name, number in zip(
+            rng.choice(["m", "v"], 400), rng.integers(40, size=400), strict=True
+        ):
+            state = [0.5, 1] if name == "v" else f"s{number}"
+            whole = transition(state, 1, 0.5, state, id=int(number), episode="e" * (number % 5))
+            whole |= {"mask": [0, 1], "time": 1.5, "truncated": bool(number == 0)}
+            value = bytearray(
+                pack({key: item for key, item in whole.items() if rng.random() < 0.9})
+            )
+            for place in rng.integers(len(value), size=rng.integers(3)):
+                value[place] = rng.integers(256)
+            names.append(str(name))
+            values.append(bytes(value))
+        rig.send(names, values, int(rng.integers(2)), topic)
+        rig.wait(30)
+        rig.restart()
+    rig.wait()
+    rig.wait(4000)
+    learned = rig.policy("m")["updates"] + rig.policy("v")["updates"]
+    assert learned > 100 and len(rig.rejected) > 1000
+    assert all(reject.reason.encode() for reject in rig.rejected)
+    assert [processor.status()["waiting_steps"] for processor in rig.processors] == [0, 0]
+    if topic != "steps":
+        assert learned + len(rig.rejected) + rig.counts["duplicates", "v"] == 4000
 
 
 def test_a_value_too_large_to_forward_is_rejected_and_large_ones_are_bundled_apart():

@@ -1,3 +1,4 @@
+import json
 import random
 
 import msgpack
@@ -304,3 +305,5 @@ def test_the_service_learns_from_steps_on_any_partition_across_restarts(spelling
         ("steps", 0, 3, "late"),
         ("steps", 1, 2, "model"),
     ]
+    read = json.loads if spelling == "json" else msgpack.unpackb
+    assert {read(reject.value).get("reward") for reject in rig.rejected} == {7, 0, None}

@@ -213,8 +213,11 @@ class LearnProcessor(Processor):
         for piece in pieces:
             if isinstance(piece, Reject):
                 yield piece
-            else:
-                yield from self._learn(piece.records, self._steps_topic, piece.partitions, now)
+                continue
+            for output in self._learn(piece.records, self._steps_topic, piece.partitions, now):
+                if isinstance(output, Reject) and output.value:
+                    output = output._replace(value=self._assembler.respelled(output.value))
+                yield output
 
 
 def _rejections(

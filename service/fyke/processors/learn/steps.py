@@ -8,6 +8,7 @@ Steps are records whose key is a model's name, which the caller has checked. A s
 takes its record's timestamp or, where that is -1, its offset: in a file, the line number.
 """
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -161,6 +162,12 @@ class Assembler:
         table.arrays.dirty[decisions >> w.BLOCK_BITS] = True
         self._close(chosen, assemble.DISCARD, 0)
 
+    def respelled(self, value: bytes) -> bytes:
+        """Return a step or an assembled transition in the steps' format, unless it is not UTF-8."""
+        with contextlib.suppress(UnicodeDecodeError):
+            return transcode.to_json(value) if self._spelling == "json" else value
+        return value
+
     def save(self, prefix: bytes) -> Iterator[Records]:
         """Yield what changed since the last call, under keys that start with `prefix`."""
         yield from self._table.save(prefix)
@@ -174,7 +181,7 @@ class Assembler:
             return
         try:
             version, *meta = msgspec.msgpack.decode(stored.get(b"", b""), type=list[int])
-        except ValueError:
+        except msgspec.DecodeError:
             version, meta = None, []
         if version != FORMAT or len(meta) != w.HEAP_USED:
             raise StateError(f"the stored steps are damaged, or not in format {FORMAT}")
@@ -200,8 +207,7 @@ class Assembler:
         first = np.flatnonzero(chosen & (rows[:, w.FLAGS] == w.IS_EARLY))
         for row in first[np.argsort(rows[first, w.STAMP])].tolist():
             while row != w.NONE:
-                value = self._table.span(row, w.STATE)
-                value = transcode.to_json(value) if self._spelling == "json" else value
+                value = self.respelled(self._table.span(row, w.STATE))
                 origin = self._topic, rows.item(row, w.PARTITION), rows.item(row, w.OFFSET)
                 yield Reject(self._model(rows[row, w.EPISODE]), value, "late", _UNCLAIMED, *origin)
                 expired.append(row)

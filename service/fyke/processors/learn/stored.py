@@ -52,7 +52,7 @@ def read_model(name: bytes, value: bytes) -> StoredModel:
     """Decode a model's record, or raise `StateError`."""
     try:
         stored = msgspec.msgpack.decode(value, type=StoredModel)
-    except ValueError:
+    except (msgspec.DecodeError, UnicodeDecodeError):
         stored = None
     if stored is None or stored.format != FORMAT:
         shown = name.decode(errors="replace")
