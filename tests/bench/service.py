@@ -71,6 +71,14 @@ class Contender(Service):
         self.sink = self.output if self.scans else self.published
         config = {} if self.scans else {"cleanup.policy": "compact"}
         self.create(self.sink, partitions=load.partitions, config=config)
+        # With read_committed it would wait for each open transaction of the peer's.
+        self.watcher = self.consumer(
+            **{"group.id": self.group, "isolation.level": "read_uncommitted"}
+        )
+
+    def __exit__(self, *error):
+        self.watcher.close()
+        super().__exit__(*error)
 
     def begin(self, peer=None, threads=1):
         if peer is None:
@@ -86,15 +94,16 @@ class Contender(Service):
         return self.launch([*peer, *arguments, rules], cwd=self.folder)
 
     def offsets(self):
-        committed = self.committed()
-        return [max(committed.get((self.input, p), 0), 0) for p in range(self.load.partitions)]
+        asked = [TopicPartition(self.input, p) for p in range(self.load.partitions)]
+        return [max(place.offset, 0) for place in self.watcher.committed(asked, 10)]
 
     def drain(self, total, seconds=300):
         """Return the records a second, until the backlog or the time runs out."""
-        samples, deadline = [(0.0, 0)], time.time() + seconds
+        samples, deadline = [(time.time(), 0)], time.time() + seconds
         while samples[-1][1] < total and time.time() < deadline:
             time.sleep(0.025)
-            assert self.workers[-1].process.poll() is None, self.workers[-1].log[-3000:]
+            stalled = time.time() - samples[-1][0] > 60
+            assert self.workers[-1].process.poll() is None and not stalled, self.workers[-1].log
             with contextlib.suppress(KafkaException):
                 if (done := sum(self.offsets())) > samples[-1][1]:
                     samples.append((time.time(), done))
