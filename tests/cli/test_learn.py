@@ -88,6 +88,7 @@ def test_the_plot_shows_the_value_rising(tmp_path, columns):
     [
         ({"reward": float("nan")}, "not a JSON object"),
         ({"reward": 5}, "outside reward_range"),
+        ({"reward": "1,5"}, "must be a finite number .it is '1,5'"),
         ({"action": 3}, "unknown action 3"),
         ({"state": None}, "state is missing"),
         ({"next_state": None}, "next_state is missing"),

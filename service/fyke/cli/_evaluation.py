@@ -63,7 +63,8 @@ def read_log(name: str, model: str, options: Options) -> tuple[Transitions, Floa
         del buffers, columns
         batch, probability, problems = Decoder(options).read(records)
         for i in np.flatnonzero(problems)[:1]:
-            raise LogError(f"{reader.where(offset[i])}: {problem_of(reader, problems[i], options)}")
+            reason = problem_of(reader, records, int(i), problems[i], options)
+            raise LogError(f"{reader.where(offset[i])}: {reason}")
     episodes = number_states(batch.data, episode, episode_size)
     if not len(batch.id):
         return batch, probability, episodes

@@ -4,9 +4,10 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from fyke.cli._curve import Curve
@@ -20,7 +21,7 @@ from fyke.learning.options import BanditOptions, Options
 from fyke.learning.screen import DIVERGENCE
 from fyke.processors.base import Reject
 from fyke.processors.learn.decode import Decoder
-from fyke.processors.learn.fields import NOT_A_MAP, explain
+from fyke.processors.learn.fields import MISSING, NAMES, NOT_A_MAP, explain
 from fyke.processors.learn.steps import Assembled, Assembler
 from fyke.processors.scan.sources import open_source
 from fyke.settings.duration import milliseconds
@@ -50,11 +51,17 @@ def ahead(reader: LogReader) -> Iterator[Piece]:
             yield piece
 
 
-def problem_of(reader: LogReader, problem: int, options: Options) -> str:
-    """Spell what the decoder found wrong with a record of a file."""
-    if problem % 8 == NOT_A_MAP:
+def problem_of(reader: LogReader, records: Records, i: int, problem: int, options: Options) -> str:
+    """Spell what the decoder found wrong with a record of a file, and show the field."""
+    which, fault = divmod(int(problem), 8)
+    if fault == NOT_A_MAP:
         return f"this is not {'a JSON object' if reader.format == 'json' else 'a MessagePack map'}"
-    return explain(problem, dimensions=options.dimensions)[1]
+    reason, start = explain(problem, dimensions=options.dimensions)[1], records.value_start[i]
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        record = msgspec.msgpack.decode(records.data[start : start + records.value_size[i]].data)
+        if fault != MISSING:
+            reason += f" (it is {record[NAMES[which]]!r:.80})"
+    return reason
 
 
 @dataclass
@@ -182,7 +189,10 @@ class FileLearning:
         bad = np.flatnonzero((problems != 0) | (verdict >= transitions.REJECTED))
         for i in bad[:_SHOWN].tolist():
             if problems[i]:
-                self._bad(records.offset[i], problem_of(self._reader, problems[i], learner.options))
+                self._bad(
+                    records.offset[i],
+                    problem_of(self._reader, records, i, problems[i], learner.options),
+                )
             else:
                 self._bad(records.offset[i], learner.reason(batch, i, verdict[i]))
         self._counts["skipped"] += len(bad[_SHOWN:])

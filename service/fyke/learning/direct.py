@@ -30,7 +30,7 @@ class _Temporal(Learner):
 
     def _apply(self, batch: Transitions, verdict: Bytes, rows: Rows, block: range) -> None:
         work = batch, verdict, rows, block.start, block.stop
-        if self._table.masked or len(batch.model) or len(self._exploration[1]):
+        if self._table.masked or len(self._exploration[1]):
             temporal.learn(self._table, *work, self._rates, *self._exploration)
         else:
             temporal.learn_plainly(self._table, *work, self._rates)

@@ -42,10 +42,10 @@ class Screen:
                 return f"reward {reward} is not a finite number of at most {MAX_REWARD:g}"
             case t.OUT_OF_RANGE:
                 return f"reward {reward} is outside reward_range {list(self._limits[1:3])}"
+            case t.BAD_STATE if self._lacks_next_state(batch, index):
+                return "next_state is missing, and the episode has not terminated"
             case t.BAD_STATE:
-                return (
-                    f"state or next_state is missing, not UTF-8 or over {t.MAX_STATE_BYTES} bytes"
-                )
+                return f"a state is missing, not UTF-8 or over {t.MAX_STATE_BYTES} bytes"
             case t.BAD_VECTOR:
                 return f"state or next_state holds NaN or a number beyond {MAX_REWARD:g}"
             case t.MASKED:
@@ -55,6 +55,10 @@ class Screen:
             case t.TOO_MANY_STATES:
                 return f"the model is full: max_states is {options.max_states}"
         return DIVERGENCE
+
+    def _lacks_next_state(self, batch: Transitions, index: int) -> bool:
+        needed = self._limits[3] and not batch.flags[index] & t.TERMINATED
+        return needed and t.ABSENT in batch.next_state_size[index : index + 1]
 
 
 @routine

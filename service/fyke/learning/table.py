@@ -88,7 +88,7 @@ def count_try(table: Table, model: int, row: int, action: int) -> float:
 
 @routine
 def tally(figures: Floats, reward: float, change: float, flags: int) -> None:
-    """Add an update to a model's figures, of which this touches those before STATES."""
+    """Add an update to a model's figures."""
     figures[UPDATES] += 1
     figures[REWARD] += reward
     figures[CHANGE] += abs(change)

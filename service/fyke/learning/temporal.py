@@ -6,17 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fyke.core.jit import kernel, routine
-from fyke.core.memory import bits_float, float_bits, stack_bytes
-from fyke.core.records import Bytes, Floats
+from fyke.core.memory import bits_float, float_bits
+from fyke.core.records import Bytes, Floats, Ints
 from fyke.learning.choice import weigh
 from fyke.learning.index import Rows
 from fyke.learning.options import TemporalOptions
 from fyke.learning.prefetch import AHEAD, CACHED, prefetch
-from fyke.learning.table import STATES, UPDATES, Table, count_try, note_masks, tally
+from fyke.learning.table import UPDATES, Table, count_try, note_masks, tally
 from fyke.learning.transitions import TERMINATED, Transitions
 
 Q = 1
-_TALLY_BYTES = 8 * STATES
 _KNOT_SHIFT = 52 - 10
 _FIRST_KNOT = 1023 << 10
 """A count's exponent and first ten bits, as a float, number its knot. This is that of 1."""
@@ -79,45 +78,36 @@ def _expected(
 
 
 @routine
-def _move(
-    table: Table, rates: Rates, b: Transitions, i: int, model: int, row: int, ahead: float
-) -> float:
-    """Move a pair's value towards its reward and the discounted value `ahead`. Return how far."""
-    action = np.uint64(b.action[i])
-    target = b.reward[i] + (0.0 if b.flags[i] & TERMINATED else rates.gamma * ahead)
+def _move(table: Table, rates: Rates, b: Transitions, i: int, model: int, row: int, ahead: float) -> None:
+    """Move a pair's value towards its reward and the discounted value `ahead`."""
+    action, reward, flags = np.uint64(b.action[i]), b.reward[i], b.flags[i]
+    target = reward + (0.0 if flags & TERMINATED else rates.gamma * ahead)
     value = table.cells[row, action, Q]
     change = rate_at(rates, count_try(table, model, row, action)) * (target - value)
     table.cells[row, action, Q] = value + change
-    return change
+    tally(table.figures[model], reward, change, flags)
 
 
 @routine
-def _ask_for(cells: Floats, rows: Rows, at: int, action: int) -> None:
-    prefetch(cells, rows[at, 0], 16 * action)
-    prefetch(cells, rows[at, 1], 0)
-    prefetch(cells, rows[at, 1], 16 * cells.shape[1] - 1)
+def _ask_for(cells: Floats, rows: Rows, at: int, actions: Ints, i: int) -> None:
+    """Prefetch what the transition AHEAD of this one will read."""
+    row, following = rows[at + np.uint64(AHEAD), 0], rows[at + np.uint64(AHEAD), 1]
+    prefetch(cells, row, 16 * actions[i + np.uint64(AHEAD)])
+    prefetch(cells, following, 0)
+    prefetch(cells, following, 16 * cells.shape[1] - 1)
 
 
 @kernel
-def learn_plainly(
-    table: Table, b: Transitions, verdict: Bytes, rows: Rows, start: int, stop: int, rates: Rates
-) -> None:
-    """Do Q-learning for model 0 with no masks. Without the other cases, the loop is far quicker."""
-    cells, first = table.cells, np.uint64(start)
-    early = np.uint64(max(stop - start - AHEAD, 0) if cells.size > CACHED else 0)
-    figures = stack_bytes(_TALLY_BYTES).view(np.float64)
-    for figure in range(STATES):
-        figures[figure] = table.figures[0, figure]
+def learn_plainly(table: Table, b: Transitions, verdict: Bytes, rows: Rows, start: int, stop: int, rates: Rates) -> None:
+    """Do Q-learning with no masks. Without the other cases, the loop is far quicker."""
+    early = np.uint64(max(stop - start - AHEAD, 0) if table.cells.size > CACHED else 0)
     for at in range(np.uint64(stop - start)):
-        i = first + at
+        i = np.uint64(start) + at
         if at < early:
-            _ask_for(cells, rows, at + np.uint64(AHEAD), b.action[i + np.uint64(AHEAD)])
+            _ask_for(table.cells, rows, at, b.action, i)
         if not verdict[i]:
-            ahead = _highest(table, rows[at, 1], False)
-            change = _move(table, rates, b, i, np.uint64(0), rows[at, 0], ahead)
-            tally(figures, b.reward[i], change, b.flags[i])
-    for figure in range(STATES):
-        table.figures[0, figure] = figures[figure]
+            model = np.uint64(b.model[i] if len(b.model) else 0)
+            _move(table, rates, b, i, model, rows[at, 0], _highest(table, rows[at, 1], False))
 
 
 @kernel
@@ -133,26 +123,20 @@ def learn(
     chances: Floats,
 ) -> None:
     """Learn a block. With room for `chances` this is SARSA, and otherwise Q-learning."""
-    cells, first, count = table.cells, np.uint64(start), np.uint64(stop - start)
-    early = np.uint64(max(stop - start - AHEAD, 0) if cells.size > CACHED else 0)
-    for at in range(count):
-        i = first + at
-        if at < early:
-            _ask_for(cells, rows, at + np.uint64(AHEAD), b.action[i + np.uint64(AHEAD)])
+    for at in range(np.uint64(stop - start)):
+        i = np.uint64(start) + at
+        if i + np.uint64(AHEAD) < np.uint64(stop):
+            _ask_for(table.cells, rows, at, b.action, i)
         if verdict[i]:
             continue
-        model, row, following = (
-            np.uint64(b.model[i] if len(b.model) else 0),
-            rows[at, 0],
-            rows[at, 1],
-        )
+        model = np.uint64(b.model[i] if len(b.model) else 0)
+        row, following = rows[at, 0], rows[at, 1]
         if table.masked:
             note_masks(table, b, i, row, following, True)
         if not len(chances):
-            ahead = _highest(table, following, table.masked)
+            ahead = _highest(table, following, True)
         elif len(b.next_action) and b.next_action[i] >= 0 and not b.flags[i] & TERMINATED:
-            ahead = cells[following, b.next_action[i], Q]
+            ahead = table.cells[following, b.next_action[i], Q]
         else:
             ahead = _expected(table, following, rule, table.figures[model, UPDATES], chances)
-        change = _move(table, rates, b, i, model, row, ahead)
-        tally(table.figures[model], b.reward[i], change, b.flags[i])
+        _move(table, rates, b, i, model, row, ahead)

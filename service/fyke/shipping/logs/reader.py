@@ -21,7 +21,8 @@ BLOCK_BYTES = 1 << 20
 MAX_RECORD_BYTES = 16 << 20
 MAX_KEYS = 10_000
 _RECORDS = 1 << 15
-_JSON = re.compile(rb"\s*(\[\s*(?:\{|\]\s*\Z)|\{)")
+_JSON = re.compile(rb"\s*(?:(?:#|//|```).*\n\s*)?(\[\s*(?:\{|\]\s*\Z)|\{)")
+"""After a comment or a fence it is still JSON, so that the error names that line."""
 
 
 class Piece(NamedTuple):
