@@ -78,7 +78,9 @@ def _expected(
 
 
 @routine
-def _move(table: Table, rates: Rates, b: Transitions, i: int, model: int, row: int, ahead: float) -> None:
+def _move(
+    table: Table, rates: Rates, b: Transitions, i: int, model: int, row: int, ahead: float
+) -> None:
     """Move a pair's value towards its reward and the discounted value `ahead`."""
     action, reward, flags = np.uint64(b.action[i]), b.reward[i], b.flags[i]
     target = reward + (0.0 if flags & TERMINATED else rates.gamma * ahead)
@@ -98,7 +100,9 @@ def _ask_for(cells: Floats, rows: Rows, at: int, actions: Ints, i: int) -> None:
 
 
 @kernel
-def learn_plainly(table: Table, b: Transitions, verdict: Bytes, rows: Rows, start: int, stop: int, rates: Rates) -> None:
+def learn_plainly(
+    table: Table, b: Transitions, verdict: Bytes, rows: Rows, start: int, stop: int, rates: Rates
+) -> None:
     """Do Q-learning with no masks. Without the other cases, the loop is far quicker."""
     early = np.uint64(max(stop - start - AHEAD, 0) if table.cells.size > CACHED else 0)
     for at in range(np.uint64(stop - start)):
