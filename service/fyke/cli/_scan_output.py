@@ -8,7 +8,7 @@ from fyke.cli._scan_screen import Screen
 from fyke.core.terminal import harmless
 from fyke.findings.finder import Finder
 from fyke.processors.scan.files import Found
-from fyke.processors.scan.matches import MatchWriter
+from fyke.processors.scan.matches import NO_CLOSES, MatchWriter
 from fyke.processors.scan.printing import Printer
 from fyke.processors.scan.signals import Dropped, SignalWriter
 from fyke.processors.scan.spelling import json_lines
@@ -102,7 +102,7 @@ class Steps(Report):
         self._dropped: dict[str, int] = {}
 
     def take(self, found: Found) -> None:
-        for item in self._writer.write(*found, b"", self._by_lines):
+        for item in self._writer.write(*found, NO_CLOSES, b"", self._by_lines):
             if isinstance(item, Dropped):
                 self._dropped[item.reason] = self._dropped.get(item.reason, 0) + 1
             else:
@@ -123,7 +123,7 @@ class Chain(Report):
         from fyke.processors.scan.trails import Trails
 
         super().__init__(screen)
-        self._trails, self._chain = Trails(settings.rules, closes=False), RuleChain(settings)
+        self._trails, self._chain = Trails(settings.rules), RuleChain(settings)
         self._trails.use(finder.names)
         self._as_json = as_json
 
@@ -131,8 +131,8 @@ class Chain(Report):
         self._trails.table.forget_all()
 
     def take(self, found: Found) -> None:
-        for _, steps in self._trails.follow(found.records, [found.events], 0):
-            for _, event, _ in self._chain.learn(steps) if steps else ():
+        if steps := self._trails.follow(*found, NO_CLOSES, 0):
+            for _, event, _ in self._chain.learn(steps):
                 step = f"{event['previous']} -> {event['rule']}, {event['probability']:.2g}"
                 self._show(event, [f"{event['stream']}: unlikely at byte {event['end']}: {step}"])
 

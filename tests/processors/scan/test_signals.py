@@ -27,6 +27,7 @@ STEPS = [
     ("ops-db", {"episode": "db", "action": 2}),
     ("ops", {"episode": "s", "reward": -12.5, "terminated": True}),
 ]
+ENDING = ("ops", {"episode": "s", "truncated": True})
 
 
 @pytest.fixture(params=["msgpack", "json"])
@@ -42,8 +43,23 @@ def test_each_match_emits_one_step_wherever_the_text_is_cut(start):
         part.restart()
     part.feed(None)
     models = [key.decode() for key, _ in part.topics["steps"]]
-    assert list(zip(models, part.read("steps"), strict=True)) == STEPS
+    assert list(zip(models, part.read("steps"), strict=True)) == [*STEPS, ENDING]
     assert [set(match) & {"text", "captures"} for match in part.read("out")] == [set()] * 4
+
+
+def test_a_closed_stream_ends_its_episode_before_the_next_begins(start):
+    part = start(RULES)
+    part.feed(b"a full", None, (None, None), b"b full\n", None, b"c full\n")
+    steps = [step.get("state", step.get("truncated")) for step in part.read("steps")]
+    assert steps == ["a full", True, "b full", True, "c full"]
+
+
+def test_the_captures_of_a_cut_match_are_not_used(start):
+    part = start(RULES)
+    part.feed(b"a full" + b"!" * 70_000, b"!" * 70_000, b"\nb full\n")
+    assert [step["state"] for step in part.read("steps")] == ["b full"]
+    assert all("longer than the history" in reject.reason for reject in part.rejected)
+    assert part.rejected
 
 
 def test_records_with_no_key_share_their_partitions_episode(start):
@@ -59,7 +75,7 @@ def test_a_capture_that_overlaps_a_secret_is_never_used(start):
     ]
     part = start(rules)
     part.feed(b"user bob\nuser x:to", b"k_hunter2\nuser al\n", None)
-    assert [step["state"] for step in part.read("steps")] == ["bob", "al"]
+    assert [step.get("state") for step in part.read("steps")] == ["bob", "al", None]
     assert [r.reason for r in part.rejected] == [
         "rule 'who' emits nothing: a capture overlaps a secret"
     ]

@@ -36,7 +36,8 @@ _LARGEST = MAX_RECORD_BYTES - 32_000
 MAX_KEY_BYTES = 16_384
 MAX_LABEL_BYTES = 16_384
 
-NO_EVENTS = Events(*np.zeros((3, 0), np.int64))
+NO_CLOSES = np.zeros(0, np.int64)
+NO_EVENTS = Events(NO_CLOSES, NO_CLOSES, NO_CLOSES)
 NO_DETAILS = Details._make([*[NO_EVENTS.end] * (len(Details._fields) - 1), NO_RECORDS.data])
 
 

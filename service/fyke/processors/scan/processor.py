@@ -12,7 +12,7 @@ from fyke.findings.events import Events
 from fyke.processors.base import Output, Processor, Reject, Send
 from fyke.processors.scan.clock import LogClock
 from fyke.processors.scan.extract import Extractor, Texts
-from fyke.processors.scan.matches import MAX_KEY_BYTES, keys_of, stream_name
+from fyke.processors.scan.matches import MAX_KEY_BYTES, NO_CLOSES, NO_EVENTS, keys_of, stream_name
 from fyke.processors.scan.ruleset import Rulebook, Ruleset
 from fyke.processors.scan.signals import Dropped
 from fyke.processors.scan.table import StreamTable
@@ -29,6 +29,18 @@ class Routes(NamedTuple):
 
     steps: str
     chain: str
+
+
+def _with_closes(found: Iterable[Events], closes: Ints) -> Iterator[tuple[Events, Ints]]:
+    """Pair pieces of events with the records, among `closes`, that close streams meanwhile."""
+    for events in found:
+        if len(events.end):
+            # A record that closes a stream may decide more events, in the next piece.
+            passed = closes.searchsorted(events.span[-1])
+            yield events, closes[:passed]
+            closes = closes[passed:]
+    if len(closes):
+        yield NO_EVENTS, closes
 
 
 class ScanProcessor(Processor):
@@ -50,7 +62,7 @@ class ScanProcessor(Processor):
         self._origin = self._ruleset.matches.from_kafka(source.topic, partition)
         self._streams = Uncolored(self._ruleset.finder.streams(), source.strip_colors)
         self._table = StreamTable(b"s", self._streams)
-        self._trails = Trails(settings.chain.rules if settings.chain else [], source.has_streams)
+        self._trails = Trails(settings.chain.rules if settings.chain else [])
         self._trails.use(self._ruleset.finder.names)
         self._idle_ms = milliseconds(settings.idle_close)
         self._clock, self._swept = LogClock(), 0
@@ -122,18 +134,23 @@ class ScanProcessor(Processor):
         records, ruleset = texts.records, self._ruleset
         place = (self._source.topic, self._partition)
         found = self._streams.feed_many(texts.data, texts.start, texts.size, slots)
-        for events, steps in self._trails.follow(records, found, now):
+        closing = NO_CLOSES
+        if ruleset.signals or self._settings.chain:
+            closing = np.flatnonzero((texts.size == NULL) & (slots >= 0))
+        for events, closes in _with_closes(found, closing):
             self._note(records, events)
             for matches in ruleset.matches.write(records, events, self._origin):
                 yield Send(self._settings.output, matches)
             if ruleset.signals:
                 unnamed = f"{self._source.topic}:{self._partition}".encode()
-                for item in ruleset.signals.write(records, events, unnamed):
+                for item in ruleset.signals.write(records, events, closes, unnamed):
                     if isinstance(item, Dropped):
                         yield self._reject(records, item.span, "signal", item.reason)
                     else:
                         yield Send(self._routes.steps, item)
-            if steps:
+            if self._settings.chain and (
+                steps := self._trails.follow(records, events, closes, now)
+            ):
                 yield from (Send(self._routes.chain, part, 0) for part in pack(steps, *place))
 
     def _note(self, records: Records, events: Events) -> None:

@@ -1,7 +1,8 @@
 """Rules as signals: a match of a rule with `emit` becomes an event for a learner's steps.
 
 Each signal is compiled to a short list of operations. They gather literals and captures in a
-scratch buffer, and then write that as the record's key, a string or a number.
+scratch buffer, and then write that as the record's key, a string or a number. Where a stream is
+the episode, its close is a signal too, so that the next stream of that name starts a new episode.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from fyke.core.json import QUOTE_GROWTH, read_number
 from fyke.core.memory import copy, load8, store8
 from fyke.core.packing import write_float
 from fyke.core.records import NULL, Bytes, Ints, Records, as_array, select
-from fyke.findings.events import UNCONFIRMED, Details, Events
+from fyke.findings.events import CUT, UNCONFIRMED, Details, Events
 from fyke.findings.finder import Finder
 from fyke.findings.rule import PLACEHOLDER, Rule, RuleError, Signal
 from fyke.processors.scan.clock import iso_to_seconds
@@ -36,12 +37,13 @@ from fyke.processors.scan.spelling import (
 MAX_FIELD_BYTES = 1024
 
 _NAME, _CONSTANT, _LITERAL, _CAPTURE, _STREAM, _KEY, _TEXT, _NUMBER, _TIME, _LINE = range(10)
-_SECRET, _TOO_LONG, _NOT_A_NUMBER, _UNSURE = range(1, 5)
+_SECRET, _TOO_LONG, _NOT_A_NUMBER, _UNSURE, _CUT = range(1, 6)
 _PROBLEMS = {
     _SECRET: "a capture overlaps a secret",
     _TOO_LONG: f"a field is longer than {MAX_FIELD_BYTES} bytes",
     _NOT_A_NUMBER: "the reward or the time is not a number",
     _UNSURE: "the match could not be confirmed",
+    _CUT: "the match is longer than the history",
 }
 
 
@@ -50,7 +52,7 @@ class _Program(NamedTuple):
     operation: Ints
     argument: Ints
     first: Ints
-    """Each rule's first operation, and one more for the end."""
+    """Each signal's first operation, and one more for the end."""
     room: int
 
 
@@ -79,21 +81,23 @@ def _put_number(out: Bytes, at: int, text: Bytes, size: int, is_json: bool) -> i
 
 @kernel
 def _write(
-    records: Records, span: Ints, rules: Ints, details: Details, chosen: Ints, program: _Program,
-    unnamed: Bytes, numbered: bool, is_json: bool, scratch: Bytes, problems: Ints, first: int,
-    out: Records,
+    records: Records, rows: Ints, details: Details, program: _Program, unnamed: Bytes,
+    numbered: bool, is_json: bool, scratch: Bytes, problems: Ints, first: int, out: Records,
 ) -> int:  # fmt: skip
+    """`rows` holds each step's record, its signal, and its event or -1."""
     data, at, keys = out.data, 0, len(out.data)
     for n in range(len(out.offset)):
         if at + program.room > keys:
             return n
-        i = chosen[first + n]
-        source, row = span[i], details.capture_first[i] if len(details.start) else -1
-        problem = _UNSURE if len(details.flags) and details.flags[i] & UNCONFIRMED else 0
+        source, signal, i = rows[0, first + n], rows[1, first + n], rows[2, first + n]
+        row, flags = -1, 0
+        if 0 <= i < len(details.flags):
+            row, flags = details.capture_first[i], details.flags[i]
+        problem = _UNSURE if flags & UNCONFIRMED else 0
         start = field = at
         used = fields = 0
         absent = False
-        for step in range(program.first[rules[i]], program.first[rules[i] + 1]):
+        for step in range(program.first[signal], program.first[signal + 1]):
             operation, argument = program.operation[step], program.argument[step]
             if operation == _NAME:
                 field, used, absent, fields = at, 0, False, fields + 1
@@ -109,8 +113,8 @@ def _write(
                 if operation == _LITERAL:
                     text, begin = program.literals.text, program.literals.bounds[argument]
                     size = program.literals.bounds[argument + 1] - begin
-                elif operation == _CAPTURE and row < 0:
-                    size = NULL
+                elif operation == _CAPTURE and (row < 0 or flags & CUT):
+                    size, problem = NULL, problem or _CUT
                 elif operation == _CAPTURE:
                     text, begin = details.text, details.capture_start[row + argument]
                     size = details.capture_size[row + argument]
@@ -152,7 +156,12 @@ class SignalWriter:
         self._parts: list[bytes] = []
         self._steps: list[tuple[int, int]] = []
         first, room = [0], 0
-        for rule, names in zip(finder.rules, finder.capture_names, strict=True):
+        signals = (rule.emit for rule in finder.rules if rule.emit and rule.emit.episode is None)
+        models = dict.fromkeys(s.model for s in signals if not PLACEHOLDER.search(s.model))
+        endings = [Rule("", emit=Signal(model, truncated=True)) for model in models]
+        self._endings = len(finder.rules) + np.arange(len(endings))
+        captures = [*finder.capture_names, *[()] * len(endings)]
+        for rule, names in zip([*finder.rules, *endings], captures, strict=True):
             before = len(self._parts)
             if rule.emit:
                 self._compile(rule, rule.emit, names)
@@ -196,29 +205,39 @@ class SignalWriter:
                 self._add(_CONSTANT, self._spell.value(value))
 
     def write(
-        self, records: Records, events: Events, unnamed: bytes, numbered: bool = False
+        self, records: Records, events: Events, closes: Ints, unnamed: bytes, numbered: bool = False
     ) -> Iterator[Records | Dropped]:
-        """Yield the events' steps, keyed by model. `unnamed` is the episode of keyless records."""
+        """Yield the steps of events and of closed streams, keyed by model.
+
+        `unnamed` is the episode of records that have no key.
+        """
         chosen = np.flatnonzero(self._emits[events.rule])
-        problems, done = np.zeros_like(chosen), 0
-        fill = self._filler(records, events, chosen, problems, unnamed, numbered)
-        for steps in in_pieces(len(chosen), 96, fill, self._program.room):
+        rows = np.array([events.span[chosen], events.rule[chosen], chosen])
+        if len(closes) and len(self._endings):
+            endings = np.array(np.meshgrid(closes, self._endings, -1)).reshape(3, -1)
+            rows = np.hstack([rows, endings])
+            rows = np.take(rows, np.argsort(rows[0], kind="stable"), axis=1)
+        problems, done = np.zeros(rows.shape[1], np.int64), 0
+        fill = self._filler(records, events, rows, problems, unnamed, numbered)
+        for steps in in_pieces(len(problems), 96, fill, self._program.room):
             found = problems[done : done + len(steps.offset)]
             yield select(steps, found == 0)
             for n in np.flatnonzero(found).tolist():
-                i = chosen[done + n]
-                rule = self._ids[events.rule[i]]
-                yield Dropped(events.span[i], f"rule {rule!r} emits nothing: {_PROBLEMS[found[n]]}")
+                span, rule, event = rows[:, done + n].tolist()
+                if event >= 0:
+                    why = _PROBLEMS[found[n]]
+                    yield Dropped(span, f"rule {self._ids[rule]!r} emits nothing: {why}")
             done += len(found)
 
     def warm_up(self) -> None:
         """Load the kernel."""
-        self._filler(NO_RECORDS, NO_EVENTS, NO_EVENTS.end, NO_EVENTS.end, b"", False)(0, NO_RECORDS)
+        rows = np.zeros((3, 0), np.int64)
+        self._filler(NO_RECORDS, NO_EVENTS, rows, rows[0], b"", False)(0, NO_RECORDS)
 
     def _filler(
-        self, records: Records, events: Events, chosen: Ints, problems: Ints, unnamed: bytes,
+        self, records: Records, events: Events, rows: Ints, problems: Ints, unnamed: bytes,
         numbered: bool,
     ) -> Filler:  # fmt: skip
-        found = (records, events.span, events.rule, events.details or NO_DETAILS, chosen)
+        found = (records, rows, events.details or NO_DETAILS)
         how = (self._program, as_array(unnamed), numbered, self._spell.is_json)
         return partial(_write, *found, *how, np.empty(MAX_FIELD_BYTES + 32, np.uint8), problems)

@@ -4,7 +4,7 @@ The partition that scans a stream keeps the last rule that fired on it, and send
 one partition that learns the chain. Records with no key count as one stream.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -14,9 +14,8 @@ import numpy as np
 from fyke.core.jit import kernel
 from fyke.core.keys import KeyTable
 from fyke.core.memory import copy, grown
-from fyke.core.records import NULL, Bytes, Ints, Records, as_array, from_pairs, select
+from fyke.core.records import Bytes, Ints, Records, as_array, from_pairs, select
 from fyke.findings.events import Events
-from fyke.processors.scan.matches import NO_EVENTS
 from fyke.processors.scan.table import StreamTable
 
 NO_RULE = -1
@@ -63,10 +62,9 @@ def _join_keys(records: Records, out: Bytes) -> None:
 class Trails:
     """The last rule of each stream. It is stored by its id, so the rules may change."""
 
-    def __init__(self, globs: Sequence[str] | None, closes: bool) -> None:
+    def __init__(self, globs: Sequence[str] | None) -> None:
         self.table = StreamTable(b"t", self)
         self._globs = ["*"] if globs is None else globs
-        self._closes = closes
         self._ids = KeyTable()
         self._names: list[str] = []
         self._last = self._by_rule = np.zeros(0, np.int64)
@@ -78,23 +76,8 @@ class Trails:
         found = [self._ids.add(name.encode()) if wanted else NO_RULE for name, wanted in chosen]
         self._by_rule = np.array(found, np.int64)
 
-    def follow(
-        self, records: Records, found: Iterable[Events], now: int
-    ) -> Iterator[tuple[Events, Steps | None]]:
-        """Pass on each piece of events that is not empty, with the steps that it makes."""
-        found = (events for events in found if len(events.end))
-        if not self._globs:
-            yield from ((events, None) for events in found)
-            return
-        closing = (records.value_size == NULL) & (records.key_size != NULL) & self._closes
-        closes = np.flatnonzero(closing)
-        for events in found:
-            # A record that closes a stream may decide more events, in the next piece.
-            passed, closes = np.split(closes, [np.searchsorted(closes, events.span[-1])])
-            yield events, self._steps(records, events, passed, now)
-        self._steps(records, NO_EVENTS, closes, now)
-
-    def _steps(self, records: Records, events: Events, closes: Ints, now: int) -> Steps | None:
+    def follow(self, records: Records, events: Events, closes: Ints, now: int) -> Steps | None:
+        """Return the steps that events make. `closes` are the records that close streams."""
         rules = self._by_rule[events.rule]
         counted, nothing = rules != NO_RULE, np.full(len(closes), NO_RULE)
         span = np.concatenate([events.span[counted], closes])
