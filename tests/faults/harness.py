@@ -114,7 +114,6 @@ class Harness:
                 report(f"{number:4} {name:28} {time.monotonic() - began:5.1f} s  {detail or ''}")
             if self._cluster:
                 self._await_replicas()
-        # Whoever restores now finds state topics that are compacted and end in markers.
         self._scale_to(1)
         return judge(self._service)
 
@@ -129,7 +128,7 @@ class Harness:
             PARTITIONS,
             kafka=TIMEOUTS,
             scan={"inputs": [{"topic": topic, "framing": framing} for topic, framing in inputs]},
-            learn={"publish_interval": "300ms"},
+            learn={"publish_interval": "300ms", "steps": service.topic("steps"), "window": "1h"},
         )
         states = map(service.state_topic, (service.chunks, service.transitions))
         service.create(*states, partitions=PARTITIONS, config=EAGER_COMPACTION)
@@ -327,8 +326,8 @@ def main():
     print(f"the workers' logs are in {folder}", flush=True)
     with Cluster(args.brokers) as cluster, Service(cluster.bootstrap, folder) as service:
         harness = Harness(service, args.seed, cluster, args.sabotage)
-        compared = harness.run(faults, lambda line: print(line, flush=True))
-    print(f"passed {len(faults)} faults: {dict(Counter(faults))}\ncompared {compared}")
+        covered = harness.run(faults, lambda line: print(line, flush=True))
+    print(f"passed {len(faults)} faults: {dict(Counter(faults))}\ncovered {covered}")
 
 
 if __name__ == "__main__":

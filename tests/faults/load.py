@@ -48,7 +48,7 @@ def is_usable(key, value):
 
 
 class Load:
-    """Chunks cut at random places, lines and transitions, in every codec and in transactions."""
+    """Chunks cut at random places, lines, transitions and steps: in every codec, some aborted."""
 
     def __init__(self, service, seed, pause=0.1):
         self._service = service
@@ -56,6 +56,7 @@ class Load:
         self._pause = pause
         self._unsent = {f"stream-{number}".encode(): b"" for number in range(24)}
         self._rounds = 0
+        self._episodes = [0] * PARTITIONS
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._failure = None
@@ -116,6 +117,18 @@ class Load:
             state = rng.randrange(WIDE_STATES)
             yield service.transitions, b"wide", self._move(state, state + 1), -1
 
+    def _steps(self, last=False):
+        """Yield the next step of one episode on each partition, each for a model of its own."""
+        rng = self._rng
+        for partition, episode in enumerate(self._episodes):
+            step = {"episode": episode, "state": rng.randrange(6), "action": rng.randrange(3)}
+            step["reward"] = rng.randint(-10, 10)
+            if last or rng.random() < 0.05:
+                step["terminated"] = True
+                self._episodes[partition] += 1
+            name = b"q-steps-%d" % partition
+            yield self._service.settings["learn"]["steps"], name, msgpack.packb(step), partition
+
     def _poison(self):
         service = self._service
         for partition in range(PARTITIONS):
@@ -162,6 +175,8 @@ class Load:
                     transactional = self._transact(transactional, self._rng.random() < 0.5)
                 else:
                     self._write(self._rng.choice(plain), self._round())
+                self._write(plain[0], self._steps())
+            self._write(plain[0], self._steps(last=True))
             for producer in plain:
                 assert producer.flush(DEADLINE) == 0
             self._transact(transactional, commit=False)  # so the input ends in aborted records

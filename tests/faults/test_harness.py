@@ -11,8 +11,8 @@ from tests.service.driver import Service
 def test_every_kind_of_fault_on_three_brokers(local_kafka, tmp_path):
     kinds = WORKER_FAULTS | BROKER_FAULTS
     with local_kafka(3) as cluster, Service(cluster.bootstrap, tmp_path) as service:
-        compared = Harness(service, 1, cluster).run(schedule(len(kinds), 1, kinds), print)
-    assert min(compared.values()) > 10
+        covered = Harness(service, 1, cluster).run(schedule(len(kinds), 1, kinds), print)
+    assert all(covered.values()), covered
 
 
 def test_a_rolling_restart_of_three_workers(service):

@@ -50,10 +50,9 @@ def _errors_by_brute_force(service):
             texts.append((source, open_streams.pop(source, b"")))
         else:
             open_streams[source] += m.value()
-    for topic in service.inputs():
-        if topic not in (service.chunks, service.transitions):
-            for m in service.read(topic):
-                texts.append(((topic, m.partition(), m.key() and m.key().decode()), m.value()))
+    for source in service.settings["scan"]["inputs"]:
+        for m in service.read(source["topic"]) if source["framing"] == "records" else ():
+            texts.append(((m.topic(), m.partition(), m.key() and m.key().decode()), m.value()))
     texts += open_streams.items()
     pattern = re.compile(rb"ERROR \d+;")
     return sorted(repr((*at, m.end())) for at, text in texts for m in pattern.finditer(text))
@@ -115,8 +114,9 @@ def _undisturbed(service):
 
 
 def judge(service):
-    """Raise `WrongOutput` unless the output is right. Return counts of what was compared."""
-    moves = [(m.key(), m.value()) for m in service.read(service.transitions)]
+    """Raise `WrongOutput` unless the output is right. Return how much the run covered."""
+    topics = service.transitions, service.settings["learn"]["steps"]  # each step is one decision
+    moves = [(m.key(), m.value()) for topic in topics for m in service.read(topic)]
     updates = Counter(key.decode() for key, value in moves if is_usable(key, value))
     with _undisturbed(service) as twin:
         twin.fork()
@@ -151,4 +151,11 @@ def judge(service):
         rejections = _rejections(service)
         require_equal("rejections", rejections, _rejections(twin))
         require_equal("rejections", [len(rejections)], [len(moves) - updates.total()])
-    return {"matches": len(matches), "updates": updates.total(), "rejections": len(rejections)}
+    state = service.read(service.state_topic(service.chunks))
+    return {
+        "matches": len(matches),
+        "updates": updates.total(),
+        "rejections": len(rejections),
+        "pages": len(policies["wide"]["pages"]),
+        "compacted": min(m.offset() for m in state if m.key() == b"\0progress") > 10,
+    }

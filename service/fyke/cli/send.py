@@ -44,7 +44,7 @@ _APPLIES = {
     metavar="BYTES",
     help="The most in one chunk.",
 )
-@click.option("--keep-open", is_flag=True, help="Leave each stream open, for a later send.")
+@click.option("--keep-open", is_flag=True, help="Do not close a stream at the end of its file.")
 @click.option("--split-lines", is_flag=True, help="Cut a line that is too long for one record.")
 @click.option("--follow", "-f", is_flag=True, help="Go on as files grow and rotate, exactly once.")
 @click.option(
@@ -73,14 +73,16 @@ def command(kafka: Any, topic: str, files: tuple[str, ...], **options: Any) -> N
     if form == "transitions":
         send.send_transitions(kafka, topic, names, options["model"], settings and settings.learn)
         return
-    frames = Frames(form == "lines", options["chunk_size"], options["split_lines"])
+    frames = Frames(
+        form == "lines", options["chunk_size"], options["split_lines"], options["keep_open"]
+    )
     streams = _streams(names, options["stream"], options["prefix"], options["follow"])
     if options["follow"]:
         from fyke.shipping.follow import Follower
 
         until_stopped(Follower(kafka, topic, streams, frames, options["rotate_wait"]).run())
     else:
-        send.send_text(kafka, topic, streams, frames, close=not options["keep_open"])
+        send.send_text(kafka, topic, streams, frames)
 
 
 def _settings() -> Any:
@@ -136,6 +138,8 @@ def _streams(
     if follow:
         if "-" in names or any(os.path.exists(n) and not os.path.isfile(n) for n in names):
             raise click.UsageError("--follow needs regular files; a pipe is followed without it")
+        if any(name.endswith(".gz") for name in names):
+            raise click.UsageError("--follow takes the live file, and finds its rotations itself")
         names = list(dict.fromkeys(map(os.path.abspath, names)))
         if prefix is None and stream is None:
             prefix = f"{os.uname().nodename}:"

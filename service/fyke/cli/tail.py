@@ -25,7 +25,11 @@ def command(
     MessagePack maps and JSON objects come out as objects, and other values as strings. It reads
     from the start and waits for more, unless told otherwise.
     """
+    import asyncio
+
     from fyke.shipping.tail import Tail
 
     show_warnings()
-    until_stopped(Tail(topic, sys.stdout.buffer, meta, count).run(kafka, start, until_end))
+    printing = Tail(topic, sys.stdout.buffer, meta, count).run(kafka, start, until_end)
+    # A signal is the usual way to end an endless tail, but cuts any other short.
+    (asyncio.run if until_end or count else until_stopped)(printing)

@@ -39,6 +39,8 @@ class Frames(NamedTuple):
     chunk_bytes: int
     split_lines: bool
     """Whether a line too long for a record goes in several, or is refused."""
+    keep_open: bool
+    """Whether a stream of chunks goes on after the end of a file."""
 
     def records(self, file: BufferedReader, name: str, at_start: bool = True) -> Iterator[Records]:
         """Yield the rest of a file as records with no key, each piece valid until the next."""
@@ -69,4 +71,4 @@ class Frames(NamedTuple):
 
     def closing(self, key: bytes) -> list[Records]:
         """Return what follows the last byte of a file."""
-        return [] if self.lines else [from_pairs([(key, None)])]
+        return [] if self.lines or self.keep_open else [from_pairs([(key, None)])]

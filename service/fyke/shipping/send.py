@@ -9,7 +9,9 @@ import contextlib
 import fcntl
 import logging
 import os
+import stat
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from io import BufferedReader
@@ -29,6 +31,8 @@ from fyke.shipping.frames import Frames, keyed
 
 _PATIENCE = 120.0
 _PIPE_BYTES = 1 << 20
+
+_Reader = Callable[[BufferedReader, str], Iterator[Records]]
 
 _log = logging.getLogger("fyke.send")
 
@@ -85,9 +89,7 @@ class Outbox:
             self._sending.result()
 
 
-def _read(
-    name: str, records: Callable[[BufferedReader, str], Iterator[Records]]
-) -> Iterator[Records]:
+def _read(name: str, records: _Reader) -> Iterator[Records]:
     with open_source(name) as file:
         with contextlib.suppress(OSError, AttributeError):
             # What a larger pipe gathers during one round trip to the broker goes in the next.
@@ -95,26 +97,19 @@ def _read(
         yield from records(file, name)
 
 
-def _check(names: Iterable[str], records: Callable[..., Iterator[Records]]) -> None:
+def _check(names: Iterable[str], records: _Reader) -> None:
     for name in names:
-        if name != "-" and (
-            os.path.isfile(name) or os.path.isdir(name) or not os.path.exists(name)
-        ):
+        if name != "-" and stat.S_IFMT(os.stat(name).st_mode) in (stat.S_IFREG, stat.S_IFDIR):
             try:
-                for _ in _read(name, records):
-                    pass
+                deque(_read(name, records), maxlen=0)
             except FykeError as error:
                 raise FykeError(f"{error}; nothing was sent") from None
 
 
 def send_text(
-    settings: KafkaSettings,
-    topic: str,
-    streams: list[tuple[str, bytes]],
-    frames: Frames,
-    close: bool,
+    settings: KafkaSettings, topic: str, streams: list[tuple[str, bytes]], frames: Frames
 ) -> None:
-    """Send each (file, stream name). `close` holds even if sending is cut short."""
+    """Send each (file, stream name). A stream is closed even if sending is cut short."""
     _check((name for name, _ in streams), frames.records)
     with Outbox(settings, topic) as outbox:
         for name, key in streams:
@@ -123,7 +118,7 @@ def send_text(
                 for records in _read(name, frames.records):
                     outbox.put([(partition, keyed(records, key))])
             finally:
-                outbox.put((partition, records) for records in frames.closing(key) if close)
+                outbox.put((partition, records) for records in frames.closing(key))
 
 
 def send_transitions(
