@@ -99,8 +99,13 @@ def test_a_line_longer_than_the_history_says_so(scan, tmp_path):
     assert scan("-e", "hit", "--history=100000", "long").stdout == line + "\n"
 
 
+def test_utf16_gets_a_warning(scan, tmp_path):
+    (tmp_path / "wide").write_bytes(LOG.decode().encode("utf-16"))
+    assert "wide: this is UTF-16" in scan("-e", "ERROR", "wide").stderr
+
+
 def test_fields_of_json_lines(scan, tmp_path):
-    (tmp_path / "j").write_text('{"m":"a\\tb"}\r\n\r\n{"other":1}\n{"x":"b","m":"ab"}')
+    (tmp_path / "j").write_text('{"m":"a\\tb"}\r\n \r\n{"other":1}\n{"x":"b","m":"ab"}')
     done = scan("--field", "m", "-n", "-e", "b", "j")
     assert (done.stdout, done.exit_code) == ("1:a\tb\n4:ab\n", 0)
     assert "line 3 not scanned: the value has no field 'm'" in done.stderr

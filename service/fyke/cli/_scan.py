@@ -18,7 +18,7 @@ from fyke.cli._scan_screen import Screen
 from fyke.core.errors import FykeError
 from fyke.findings.finder import HISTORY, Finder
 from fyke.findings.rule import Rule
-from fyke.processors.scan.files import Failed, FileScanner, Item, Skipped
+from fyke.processors.scan.files import Doubt, Failed, FileScanner, Item, Skipped
 from fyke.processors.scan.printing import Printer, Style
 from fyke.processors.scan.ruleset import compile_rules, for_input, with_ids
 from fyke.rules import load_rules
@@ -106,7 +106,9 @@ def _one_file(
         if isinstance(item, Failed):
             screen.warn(f"{name}: {item.reason}")
             return matched, True
-        if isinstance(item, Skipped):
+        if isinstance(item, Doubt):
+            screen.warn(f"{name}: {item.reason}")
+        elif isinstance(item, Skipped):
             before = skipped.get(item.kind, item._replace(total=0))
             skipped[item.kind] = before._replace(total=before.total + item.total)
         else:

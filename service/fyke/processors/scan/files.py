@@ -58,6 +58,12 @@ class Failed(NamedTuple):
     reason: str
 
 
+class Doubt(NamedTuple):
+    """Why the rules may miss what a file says."""
+
+    reason: str
+
+
 class _Edge(NamedTuple):
     """The start or the end of a part."""
 
@@ -65,7 +71,7 @@ class _Edge(NamedTuple):
     records: int
 
 
-Item = Found | Skipped | Failed
+Item = Found | Skipped | Failed | Doubt
 _Run = tuple[Part, Iterable[Item | _Edge]]
 
 
@@ -199,6 +205,8 @@ class FileScanner:
                     deque(self._feed(part, streams, raw, raw, before), maxlen=0)
                     yield _Edge(streams.save(_SLOT), 0)
                 else:
+                    if sources.is_utf16(raw.peek(4)):
+                        yield Doubt("this is UTF-16, and is scanned as bytes: try iconv -f UTF-16")
                     file = stack.enter_context(sources.decompressed(raw))
                 size = None if part.stop is None else part.stop - part.start
                 count = yield from self._feed(part, streams, raw, file, size)
@@ -234,7 +242,8 @@ class FileScanner:
         self.found_text |= bool((texts.size != NULL).any())
         numbers = defaultdict(list)
         for index, kind, reason in refusals:
-            if records.value_size[index]:
+            line = records.data[records.value_start[index] :][: records.value_size[index]]
+            if line.tobytes().strip():
                 numbers[kind, reason].append(int(records.offset[index]))
         yield from (Skipped(*why, lines[0], len(lines)) for why, lines in numbers.items())
         slots = np.full(len(texts.size), 0 if self._source.has_streams else -1)
@@ -264,7 +273,7 @@ def _named(name: str, events: Events, numbers: Ints) -> Found:
 def _shifted(item: Item, offset: int, line: int, record: int) -> Item:
     if isinstance(item, Skipped):
         return item._replace(first=item.first + record)
-    if isinstance(item, Failed) or not (offset or record):
+    if not isinstance(item, Found) or not (offset or record):
         return item
     records, events = item
     if details := events.details:

@@ -88,10 +88,11 @@ def _cuts(
 
 
 def read_small(name: str) -> bytes | None:
-    """Return a file's text, or None if it turns out to be large, gzip or unreadable."""
+    """Return a file's text, or None if it turns out to be large, gzip, UTF-16 or unreadable."""
     try:
         with open(name, "rb") as file:
             text = file.read(SMALL_FILE + 1)
     except OSError:
         return None
-    return None if len(text) > SMALL_FILE or text.startswith(sources.GZIP_MAGIC) else text
+    unusual = text.startswith(sources.GZIP_MAGIC) or sources.is_utf16(text)
+    return None if unusual or len(text) > SMALL_FILE else text

@@ -24,6 +24,11 @@ MAX_LINE_BYTES = 256 << 20
 GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
+def is_utf16(start: bytes) -> bool:
+    """Tell from a file's first four bytes whether it is text as Windows saves "Unicode"."""
+    return start[:2] in (b"\xff\xfe", b"\xfe\xff") and b"\0" in start[2:4]
+
+
 @contextmanager
 def decompressed(file: BufferedReader) -> Iterator[BufferedReader]:
     """Read through gzip if the file's first bytes say so."""
