@@ -284,7 +284,7 @@ def test_an_offset_past_the_end_stops_the_worker_where_topics_have_no_ids(tally,
 
 
 async def test_racing_first_starts_agree_on_one_origin(tally):
-    tally.create(tally.lines, tally.state)
+    tally.create(tally.lines, tally.state, partitions=5)
     async with connect(tally.kafka_settings(), 60) as cluster:
         racers = (stored.settle_origin(cluster, tally.lines, n, False, None) for n in range(1, 6))
         origins = await asyncio.gather(*racers)

@@ -11,7 +11,7 @@ from fyke.runtime.stored import Origin, Progress, _decode, split
 PROGRESS = (
     b"\x84\xa7offsets\x81\xa4logs\xcd\x01\x00\xa3gap\xc2\xa8topic_id\xc4\x02id\xa7version\x01"
 )
-ORIGIN = b"\x84\xaapartitions\x02\xa4ends\x92\x07\x00\xa8topic_id\xc0\xa7version\x01"
+ORIGIN = b"\x83\xa6starts\x92\x07\x00\xa8topic_id\xc0\xa7version\x01"
 
 
 def test_stored_bytes_of_format_1_still_open():
@@ -19,7 +19,7 @@ def test_stored_bytes_of_format_1_still_open():
     theirs, progress = split(from_pairs([*pairs, (b"", None)]), None)
     assert list(to_pairs(theirs)) == [(b"a", b"1"), (b"", None)]
     assert progress == Progress({"logs": 256}, topic_id=b"id")
-    assert _decode(ORIGIN, Origin) == Origin(2, [7, 0])
+    assert _decode(ORIGIN, Origin) == Origin([7, 0])
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,18 @@ def test_deleted_input_is_counted_and_reported_and_the_processor_is_told(tally):
     assert headers(report)["offset"] == "3" and "8 offsets" in headers(report)["reason"]
 
 
+def test_only_what_was_deleted_since_the_first_start_is_a_gap(tally):
+    tally.create(tally.lines)
+    for total in (4, 10):
+        tally.feed(total - tally.ends(tally.lines)[tally.lines, 0])
+        for reply in tally.admin.delete_records([TopicPartition(tally.lines, 0, total)]).values():
+            reply.result()
+        worker = tally.start()
+        tally.settle()
+        worker.stop()
+    assert [each.stats.totals["gap_records"][tally.lines] for each in tally.running] == [0, 6]
+
+
 @pytest.mark.parametrize("refill", [1, 20])
 def test_a_recreated_input_stops_the_worker_however_long_it_is(tally, refill):
     tally.create(tally.lines)

@@ -17,7 +17,6 @@ from fyke.kafka.connect import Cluster
 from fyke.kafka.decode import CorruptBatch
 from fyke.kafka.errors import Interrupted
 from fyke.kafka.fetch import Feed, Fetcher, PastEnd
-from fyke.kafka.offsets import EARLIEST, list_offsets
 from fyke.kafka.waiting import wait_for
 from fyke.kafka.writer import Writer
 from fyke.processors.base import Job
@@ -138,18 +137,11 @@ class Partition:
         async with shared.restores, contextlib.aclosing(state):
             async for fetched in state:
                 await shared.thread.run(work.restore, fetched)
-        # A side input is read from 0, so that what retention took from it shows as a gap.
-        starts = {job.input: await self._first_offset(), **dict.fromkeys(job.side_inputs, 0)}
+        # From the log's present start, records deleted before their first read would go unnoticed.
+        start = shared.topics.origins[job.input].start(number, shared.topics.ids.get(job.input))
+        starts = {job.input: start, **dict.fromkeys(job.side_inputs, 0)}
         await shared.thread.run(work.restored, starts)
         return work
-
-    async def _first_offset(self) -> int:
-        """Return where to start if no offset is stored. A partition added later is read whole."""
-        topic, number = self._job.input, self.number
-        origin = self._shared.topics.origins[topic]
-        if number < len(origin.ends) and origin.topic_id == self._shared.topics.ids.get(topic):
-            return origin.ends[number]
-        return (await list_offsets(self._shared.cluster, topic, [number], EARLIEST))[number]
 
     async def _process(self, work: Work, writer: Writer) -> None:
         shared = self._shared

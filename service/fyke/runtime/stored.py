@@ -6,6 +6,7 @@ owner. Partition 0 also has the `Origin`.
 """
 
 import contextlib
+import logging
 import uuid
 from collections.abc import AsyncGenerator
 from typing import TypeVar
@@ -21,6 +22,8 @@ from fyke.kafka.offsets import EARLIEST, LATEST, list_offsets
 from fyke.kafka.reader import fetches
 from fyke.kafka.writer import Writer
 from fyke.processors.base import RESERVED_PREFIX
+
+log = logging.getLogger("fyke.worker")
 
 VERSION = 1
 
@@ -51,10 +54,19 @@ class Progress(_Versioned, frozen=True):
 class Origin(_Versioned, frozen=True):
     """An input as it was at fyke's first start."""
 
-    partitions: int
-    ends: list[int]
-    """Where its partitions ended, if they are to be read from there on; else empty."""
+    starts: list[int]
+    """Where each partition is read from, until it has a `Progress`."""
     topic_id: bytes | None = None
+
+    @property
+    def partitions(self) -> int:
+        """How many partitions there were."""
+        return len(self.starts)
+
+    def start(self, partition: int, topic_id: bytes | None) -> int:
+        """Return a partition's first offset. One that did not exist then is read whole."""
+        existed = partition < self.partitions and topic_id == self.topic_id
+        return self.starts[partition] if existed else 0
 
 
 _Stored = TypeVar("_Stored", bound=_Versioned)
@@ -112,6 +124,10 @@ async def read_state(
     """Yield what is committed in a state partition, up to `end` or else the log's present end."""
     topic = cluster.settings.state_topic(input_topic)
     starts = await list_offsets(cluster, topic, [partition], EARLIEST)
+    if start := starts[partition]:
+        log.warning(
+            "%s partition %d was cut at offset %d: state may be lost", topic, partition, start
+        )
     if end is None:
         end = (await list_offsets(cluster, topic, [partition], LATEST))[partition]
     async with contextlib.aclosing(fetches(cluster, topic, starts, {partition: end})) as source:
@@ -137,9 +153,9 @@ async def settle_origin(
 ) -> Origin:
     """Return an input's origin, which is the present if it has none. Racing workers agree."""
     while not (origin := await read_origin(cluster, input_topic)):
-        numbers = range(partitions if start_at_end else 0)
-        ends = await list_offsets(cluster, input_topic, numbers, LATEST, committed=True)
-        proposal = Origin(partitions, [ends[number] for number in numbers], topic_id)
+        numbers, when = range(partitions), LATEST if start_at_end else EARLIEST
+        starts = await list_offsets(cluster, input_topic, numbers, when, committed=True)
+        proposal = Origin([starts[number] for number in numbers], topic_id)
         # Each proposal has a key of its own, or compaction would keep the last and not the first.
         key = _ORIGIN_PREFIX + uuid.uuid4().hex.encode()
         writer = Writer(cluster)

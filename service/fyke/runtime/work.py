@@ -28,7 +28,7 @@ from fyke.runtime.thread import one_ahead
 log = logging.getLogger("fyke.worker")
 
 INTERVAL = 0.1
-"""Seconds between ticks, and between the commits of a partition that has caught up with no output."""
+"""Seconds between ticks, and between commits that have no output and no backlog."""
 
 _BACKLOG_INTERVAL = 0.4
 _QUIET_AFTER = 1.0
