@@ -60,6 +60,15 @@ def test_probabilities_undo_what_a_hidden_cause_does_to_a_log():
     assert fyke.evaluate(*log).value == pytest.approx(0.9, abs=0.02)
 
 
+def test_a_part_that_the_logger_never_tried_is_not_averaged_away():
+    """In a fifth of the episodes, the second step never takes the policy's action."""
+    second = 1 + (np.arange(5000) % 5 == 0)
+    state, following = np.column_stack([0 * second, second]).ravel(), second.repeat(2)
+    log = state, (state == 2).astype(int), 1, following, state > 0
+    estimate = fyke.evaluate(fyke.QLearning(2).policy(), *log, probability=1)
+    assert "step 2 average 0.8" in estimate.reason and "19% of" in estimate.reason
+
+
 def test_a_log_that_never_ends_is_valued_over_its_states():
     learner = fyke.QLearning(1, gamma=0.5)
     log = np.arange(1000) % 2, 0, np.arange(1000) % 2, np.arange(1, 1001) % 2

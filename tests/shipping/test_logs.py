@@ -136,6 +136,29 @@ def test_a_broken_record_does_not_take_the_next_with_it():
     assert read(LINES + '{"state": [\nnonsense\n' + LINES) == [*EXPECTED, None, None, *EXPECTED]
 
 
+def test_a_damaged_first_line_does_not_hide_the_format():
+    assert read('{"state": "cut\n' + LINES) == [None, *EXPECTED]
+
+
+@pytest.mark.parametrize(
+    ("opening", "rest"),
+    [
+        (b"", list(map(msgpack.packb, EXPECTED))),
+        (b"\n", LINES.encode().splitlines(True)),
+        (b"Title\n" + HEADER.encode(), ROWS.encode().splitlines(True)),
+    ],
+)
+def test_a_live_reader_hands_on_each_record_before_it_asks_for_more(opening, rest):
+    class Trickle(io.BytesIO):
+        def read1(self, _):
+            return self.read(1)
+
+    pipe, end = Trickle(opening + b"".join(rest)), len(opening)
+    for piece, sent, row in zip(LogReader(pipe, live=True), rest, EXPECTED, strict=True):
+        assert pipe.tell() == (end := end + len(sent))
+        assert [msgpack.unpackb(value) for _, value in to_pairs(piece.records)] == [row]
+
+
 def test_damaged_files_never_crash():
     rng = random.Random(0)
     masks = "state,action,reward,mask\n1,0,1.,1 1. 1.1 .1\n"

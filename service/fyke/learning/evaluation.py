@@ -218,34 +218,35 @@ def _by_importance(log: _Log, gamma: float, z: float) -> tuple[float, float, flo
     effective = np.divide(totals**2, squares, out=np.zeros_like(totals), where=squares > 0)
     share = discount / np.where(totals > 0, totals, np.inf)
     # What the policy could earn at some time is seen only through the episodes still on its course.
-    active = np.bincount(time, weight) * share
     cut = last[~log.terminated[last]]
     unseen = (weight[cut] * share[time[cut]]).sum() * gamma
-    scarce = np.flatnonzero(effective < LEAST_EPISODES)
-    if len(scarce):
-        at = scarce[0]
-        goes_on = (time == at - 1) & ~log.terminated
-        left = weight[goes_on].sum() * share[at - 1] * gamma if at else 1
-        if left > MOST_UNSEEN:
-            return (
-                f"by step {at + 1} the episodes that follow the policy are worth only "
-                f"{effective[at]:.0f}, and it takes {LEAST_EPISODES}"
-            )
-    else:
-        left = 0
+    scarce = np.append(effective < LEAST_EPISODES, True).argmax()
+    goes_on = (time == scarce - 1) & ~log.terminated
+    left = weight[goes_on].sum() * share[scarce - 1] * gamma if scarce else 1
+    if scarce < len(totals) and left > MOST_UNSEEN:
+        return (
+            f"by step {scarce + 1} the episodes that follow the policy are worth only "
+            f"{effective[scarce]:.0f}, and it takes {LEAST_EPISODES}"
+        )
     if unseen > MOST_UNSEEN:
         return f"episodes are cut off with {unseen:.0%} of the policy's return still to come"
-    if not 0.5 < totals[0] / count < 2:
+    # Weights average 1 at every step. Dividing by their sum would hide a part that is missing.
+    mean = totals / count
+    chance = 4 * np.sqrt(np.maximum(squares / count - mean**2, 0) / count)
+    off = ((np.abs(mean - 1) - chance) * discount)[:scarce]
+    if off.max() > MOST_UNSEEN:
         return (
-            f"the first steps' weights average {totals[0] / count:.2g}, not 1: the probabilities "
-            "are wrong, or the policy does what the log never could"
+            f"the weights at step {off.argmax() + 1} average {mean[off.argmax()]:.2g}, not 1: the "
+            "probabilities are wrong, or the policy does what the log never could"
         )
     means = np.bincount(time, weight * log.reward) / np.where(totals > 0, totals, np.inf)
     afterwards = np.append((share * means)[::-1].cumsum()[::-1], 0)
     influence = np.bincount(episode, weight * share[time] * (log.reward - means[time]))
     influence -= weight[last] * afterwards[time[last] + 1]
     margin = z * np.sqrt((influence**2).sum())
-    return _widened(float(discount @ means), margin, unseen + left, log, gamma, active.sum())
+    unseen += left if scarce < len(totals) else 0
+    steps = np.bincount(time, weight) @ share
+    return _widened(float(discount @ means), margin, unseen, log, gamma, float(steps))
 
 
 def _breaks(log: _Log) -> int:

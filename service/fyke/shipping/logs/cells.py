@@ -209,7 +209,7 @@ def read_rows(
         to += 1
         while True:
             size, at, breaks = _cell(data, at, columns.separator, text)
-            if at < 0 or (at >= end - 1 and not final):
+            if at < 0 or (not final and at + (at < end and load8(data, at) == _CR) >= end):
                 notes[TROUBLE] = OPEN_QUOTE if final else 0
                 return count, done, line
             if size and column >= width:

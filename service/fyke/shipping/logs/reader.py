@@ -23,6 +23,8 @@ MAX_KEYS = 10_000
 _RECORDS = 1 << 15
 _JSON = re.compile(rb"\s*(?:(?:#|//|```).*\n\s*)?(\[\s*(?:\{|\]\s*\Z)|\{)")
 """After a comment or a fence it is still JSON, so that the error names that line."""
+_OBJECT_A_LINE = re.compile(rb"(?:\{.*\n)?\{[^\r\n]*\}[ \t\r]*(?:\n|\Z)")
+"""The first line is a whole object, or it is damaged and the second is."""
 
 
 class Piece(NamedTuple):
@@ -40,32 +42,47 @@ class Piece(NamedTuple):
 
 
 class LogReader:
-    """Iterates over a buffered file's pieces. `options` tells how to read a CSV's cells."""
+    """Iterates over a buffered file's pieces. `options` tells how to read a CSV's cells.
 
-    def __init__(self, file: IO[bytes], options: Options | None = None) -> None:
-        self._file, self._line = file, 1
-        self._held = file.read(BLOCK_BYTES)
-        self._final = len(self._held) < BLOCK_BYTES
+    A `live` reader hands on what a pipe has so far. Any other waits for whole blocks, so that its
+    pieces depend on the content alone.
+    """
+
+    def __init__(self, file: IO[bytes], options: Options | None = None, live: bool = False) -> None:
+        self._file, self._live, self._line = file, live, 1
         self._others = KeyTable()
         self._others.add(b"model")
         self._table: Table | None = None
         self._layout = framing.PACKED
         self.format = "msgpack"
         """One of msgpack, json and csv."""
-        if self._held[:1] and not (self._held[0] >> 4 == 8 or self._held[0] >> 1 == 0x6F):
-            self._open_text(options)
+        self._held = self._read()
+        if not self._held or self._held[0] >> 4 == 8 or self._held[0] in (0xDE, 0xDF):
+            return
+        while True:
+            is_all = self._final or len(self._held) >= BLOCK_BYTES
+            if is_all or (self._held.endswith(b"\n") and self._held.strip()):
+                try:
+                    self._open_text(options)
+                    return
+                except LogError:
+                    if is_all:
+                        raise
+            self._held += self._read()
+
+    def _read(self) -> bytes:
+        more = self._file.read1(BLOCK_BYTES) if self._live else self._file.read(BLOCK_BYTES)  # type: ignore[attr-defined]
+        self._final = len(more) < (1 if self._live else BLOCK_BYTES)
+        return more
 
     def _open_text(self, options: Options | None) -> None:
         self._held = head = self._held.removeprefix(codecs.BOM_UTF8)
         if (opening := _JSON.match(head)) or not head.strip():
-            first = head[opening.start(1) :].split(b"\n", 1)[0].rstrip() if opening else b"{}"
-            by_line = first[:1] + first[-1:] == b"{}" and b"\r" not in first
+            by_line = not opening or _OBJECT_A_LINE.match(head, opening.start(1))
             self.format, self._layout = "json", framing.LINES if by_line else framing.VALUES
             return
-        vectors, named = (
-            bool(options and options.dimensions),
-            bool(options and options.action_names),
-        )
+        vectors = bool(options and options.dimensions)
+        named = bool(options and options.action_names)
         self.format, self._table = "csv", Table(head, vectors, named)
         self._held, self._line = head[self._table.header_bytes :], self._table.header_line + 1
 
@@ -84,8 +101,7 @@ class LogReader:
                 if len(data) > MAX_RECORD_BYTES:
                     limit = f"it is damaged, or longer than {MAX_RECORD_BYTES >> 20} MB"
                     raise LogError(f"{self.where(self._line)}: {limit}")
-                more = self._file.read(BLOCK_BYTES)
-                data, self._final = np.concatenate([data, as_array(more)]), len(more) < BLOCK_BYTES
+                data = np.concatenate([data, as_array(self._read())])
 
     def _cut(self, data: Bytes) -> tuple[Records, int]:
         """Return the whole records at the start of `data`, and how many bytes they took."""
