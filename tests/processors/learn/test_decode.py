@@ -26,7 +26,8 @@ def decode(*values, options=NAMED, room=64, **packing):
 
 
 def label(batch, name, i=0):
-    value, size = getattr(batch, name)[i], getattr(batch, f"{name}_size")[i]
+    value, sizes = getattr(batch, name)[i], getattr(batch, f"{name}_size")
+    size = sizes[i] if len(sizes) else t.INTEGER
     return value if size == t.INTEGER else batch.data[value : value + size].tobytes()
 
 
@@ -155,7 +156,8 @@ def test_both_passes_read_the_usual_fields_in_any_order(items, room):
             given = value[name]
             assert label(batch, name) == (given.encode() if isinstance(given, str) else given)
         else:
-            assert list(getattr(batch, f"{name}_size")) in ([], [t.ABSENT])
+            sizes = list(getattr(batch, f"{name}_size"))
+            assert sizes == [t.ABSENT] or (name == "id" and not sizes)
     assert batch.action[0] == {"up": 0, "1": 2}.get(value["action"], value["action"])
     assert batch.reward[0] == float(value["reward"])
     assert batch.flags[0] == value.get("terminated", 0) + 2 * value.get("truncated", 0)

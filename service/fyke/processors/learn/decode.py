@@ -241,10 +241,8 @@ class Decoder:
             data = _spell_unsigned(data, ints[0:ACTION:2], ints[1:ACTION:2])
         if problems.any():
             model = np.where(problems, -1, 0 if model is None else model)
-        columns = {
-            "state_size": ints[STATE + 1],
-            "next_state_size": ints[NEXT_STATE + 1],
-        }
+        sizes = {"state_size": ints[STATE + 1], "next_state_size": ints[NEXT_STATE + 1]}
+        columns = {name: size for name, size in sizes.items() if (size != INTEGER).any()}
         if model is not None:
             columns["model"] = model
         if saw & 1 << fields.ID:

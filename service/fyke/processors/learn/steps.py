@@ -164,7 +164,7 @@ class Assembler:
 
     def respelled(self, value: bytes) -> bytes:
         """Return a step or an assembled transition in the steps' format, unless it is not UTF-8."""
-        with contextlib.suppress(UnicodeDecodeError):
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
             return transcode.to_json(value) if self._spelling == "json" else value
         return value
 
