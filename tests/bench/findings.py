@@ -24,7 +24,7 @@ SHARE = 0.01
 CHUNK, BATCH = 1 << 16, 4 << 20
 PLANTED = [
     b"Failed password for invalid user guest from 10.1.2.3 port 4242 ssh2\n",
-    b"worker 7 starting with key=" + b"a1B2c3D4" * 4 + b" as asked\n",
+    *(b"worker 7 starting with key=%s as asked\n" % (b"a1b2c3d4" * size) for size in (4, 5, 12)),
 ]
 
 
