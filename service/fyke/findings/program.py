@@ -5,6 +5,7 @@ pattern that allows errors is written once for each number of errors still allow
 leads from one such layer to the next lower.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fyke.findings import shapes
@@ -61,7 +62,10 @@ class Step:
 class Program:
     steps: list[Step] = field(default_factory=list)
     entry: int = 0
-    opening: Ranges = ()
+    lead: Ranges = ()
+    """The characters of the pattern's optional start."""
+    opening: list[Ranges] = field(default_factory=list)
+    """What each of the first characters after that can be, as long as they are ASCII."""
     anchored: bool = False
     """Whether every match starts where a line does."""
     registers: int = 2
@@ -104,28 +108,46 @@ def write(tree: Node, errors: int, pairs: dict[int, int], on_line: bool, fewest:
         skip = Repeat(_ANY, 0, errors - used, greedy=False)
         (fewer,) = writer.node(skip, [writer.add(SAVE, layers[used], 0)])
         program.entry = writer.add(SPLIT, fewer, program.entry)
-    for step in [*program.steps[core_size:], *_first_steps(program, core)]:
+    for step in [*program.steps[core_size:], *_first_steps(program, [core]).values()]:
         step.idle = True
-    firsts = _first_steps(program, program.entry)
-    program.opening = charsets.union(*{s.chars.ranges if s.chars else _EVERYTHING for s in firsts})
+    lead = [] if errors else program.steps[core_size:]
+    program.lead = _characters([step for step in lead if step.chars or step.op == layout.SAME])
+    program.opening = _opening(program, program.entry if errors else core)
     program.anchored = not errors and shapes.sequence(tree)[:1] in _ANCHORED
     return program
 
 
 def _top_items(tree: Node) -> list[Node]:
-    return list(tree.items) if isinstance(tree, Concat) else [tree]
+    if not isinstance(tree, Concat):
+        return [tree]
+    return [item for part in tree.items for item in _top_items(part)]
 
 
-def _first_steps(program: Program, entry: int) -> list[Step]:
+def _characters(steps: Iterable[Step]) -> Ranges:
+    return charsets.union(*{step.chars.ranges if step.chars else _EVERYTHING for step in steps})
+
+
+def _opening(program: Program, entry: int) -> list[Ranges]:
+    sets, entries = [], [entry]
+    while len(sets) < layout.OPENING:
+        steps = _first_steps(program, entries)
+        if any(step.chars is None for step in steps.values()):
+            break
+        sets.append(_characters(steps.values()))
+        entries = [pc if step.op == STAR else step.next for pc, step in steps.items()]
+    return sets + [_EVERYTHING] * (layout.OPENING - len(sets))
+
+
+def _first_steps(program: Program, entries: list[int]) -> dict[int, Step]:
     """Return the instructions that can be the first to need a character."""
-    seen, waiting, found = set(), [entry], []
+    seen, waiting, found = set(), list(entries), {}
     while waiting:
         if (pc := waiting.pop()) in seen:
             continue
         seen.add(pc)
         step = program.steps[pc]
         if step.op in (CHAR, STAR, MATCH, layout.SAME):
-            found.append(step)
+            found[pc] = step
         if step.op == layout.ENTER and step.argument != layout.ATOMIC:
             waiting.append(step.other)
         elif step.op in (SPLIT, layout.IF, layout.MOVED):

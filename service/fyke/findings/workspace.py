@@ -13,6 +13,7 @@ from fyke.findings.kernels import layout, state, step
 from fyke.findings.kernels.layout import CONFIRM, DIRECT, MASK, SEARCH, Shortage
 from fyke.findings.kernels.search import BLOCK
 from fyke.findings.plan import Plan, digest
+from fyke.findings.program import Program
 from fyke.matching.scanning import Ends
 from fyke.matching.syntax import Ranges, charsets
 
@@ -49,7 +50,7 @@ class Workspace:
         self._owners = np.array(plan.owners, np.int64).reshape(-1, 2)
         self._unready = np.ones(len(self._owners), bool)
         self._sets: dict[Ranges, tuple[int, int]] = {}
-        self._code_size = self._ranges_size = 0
+        self._code_size = self._ranges_size = self._tables_size = 0
         longest = max(plan.history, BLOCK) + 8
         self._work = layout.Pass(
             utf8=plan.utf8,
@@ -182,26 +183,47 @@ class Workspace:
         self._work.code[first : self._code_size] = rows
         task = self._tasks[index]
         task["size"], task["first"], task["entry"] = len(rows), first, program.entry
-        task["opening"], task["registers"] = self._set(program.opening)[0], program.registers
+        task["opening"], task["registers"] = self._opening(program), program.registers
         task["anchored"] = program.anchored and task["kind"] != layout.TEST
         task["width"], task["linear"] = (program.bits + 63) // 64, program.linear
 
     def _set(self, ranges: Ranges) -> tuple[int, int]:
         """Return where a set's table and its ranges beyond ASCII are."""
         if ranges not in self._sets:
-            at, narrow = 256 * len(self._sets), 0x7F if self._plan.utf8 else 0xFF
-            wide = charsets.clip(ranges, narrow + 1, charsets.INVALID)
+            wide = charsets.clip(ranges, 0x80, charsets.INVALID) if self._plan.utf8 else ()
             edges = [len(wide), *(edge for each in wide for edge in each)]
-            self._sets[ranges] = at, self._ranges_size
+            self._sets[ranges] = (
+                self._add_tables(_bytes_of(ranges, self._plan.utf8)),
+                self._ranges_size,
+            )
             self._ranges_size += len(edges)
-            self._grow("tables", at + 256)
             self._grow("ranges", self._ranges_size)
             self._work.ranges[self._ranges_size - len(edges) : self._ranges_size] = edges
-            table = self._work.tables[at : at + 256]
-            table[narrow + 1 :] = layout.DECODE if wide else layout.NO
-            for low, high in charsets.clip(ranges, 0, narrow):
-                table[low : high + 1] = layout.YES
         return self._sets[ranges]
+
+    def _opening(self, program: Program) -> int:
+        *opening, lead = (
+            _bytes_of(s, self._plan.utf8) > 0 for s in (*program.opening, program.lead)
+        )
+        bits = np.packbits(opening, axis=0, bitorder="little")[0]
+        return self._add_tables(np.concatenate([bits, lead]))
+
+    def _add_tables(self, entries: Bytes) -> int:
+        at = self._tables_size
+        self._tables_size += len(entries)
+        self._grow("tables", self._tables_size)
+        self._work.tables[at : self._tables_size] = entries
+        return at
+
+
+def _bytes_of(ranges: Ranges, utf8: bool) -> Bytes:
+    """Return what a set says about a character that starts with each byte."""
+    table = np.zeros(256, np.uint8)
+    for low, high in charsets.clip(ranges, 0, 0xFF):
+        table[low : high + 1] = layout.YES
+    if utf8 and ranges and ranges[-1][1] > 0x7F:
+        table[0x80:] = layout.DECODE
+    return table
 
 
 def _table(rows: np.ndarray, count: int) -> Ints:

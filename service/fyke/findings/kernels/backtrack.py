@@ -31,6 +31,7 @@ from fyke.findings.kernels.layout import (
     MOVED,
     NEGATED,
     NONE,
+    OPENING,
     PEEK,
     RESTORE,
     SAME,
@@ -127,6 +128,22 @@ def _repeated(work: Pass, step: Instruction, at: int, limit: int) -> int:
 
 
 @routine
+def _next_opening(work: Pass, task: Task, start: int, stop: int, limit: int) -> int:
+    """Return the first position whose next bytes could begin the pattern proper, or `stop`."""
+    text, tables, table = work.text, work.tables, task.opening
+    for at in range(start, stop):
+        if tables[table + load8(text, at)] & 1:
+            end, after = min(at + OPENING, limit), at + 1
+            while after < end and tables[table + load8(text, after)] >> after - at & 1:
+                if load8(text, after) >= 0x80:
+                    return at
+                after += 1
+            if after == end or load8(text, at) >= 0x80:
+                return at
+    return stop
+
+
+@routine
 def _push(work: Pass, depth: int, pc: int, at: int, low: int) -> int:
     frame = work.stack[depth]
     frame.pc, frame.at, frame.low = pc, at, low
@@ -190,7 +207,7 @@ def run(
     work.ticket += 1
     work.suspended_count = found = seed = 0
     seeds = task.thread_count if streaming else 0
-    start, last = base, limit - 1 if streaming else limit
+    start, last, opens = base, limit - 1 if streaming else limit, NONE
     if mode == EXACT or task.anchored:
         last = base if mode == EXACT else min(base, last)
 
@@ -200,8 +217,12 @@ def run(
             pc, at, registers[0] = thread.pc, base, thread.start
             seed += 1
         else:
-            while start < min(limit, last + 1) and not tables[task.opening + load8(text, start)]:
-                start += 1
+            if opens < start <= last and mode != EXACT:
+                opens = _next_opening(work, task, start, min(limit, last + 1), limit)
+                low = opens
+                while low > start and tables[task.opening + 256 + load8(text, low - 1)]:
+                    low -= 1
+                start = low
             if start > last or (streaming and mode == FIRST and task.best_end != NONE):
                 return found
             pc, at, registers[0] = task.entry, start, start

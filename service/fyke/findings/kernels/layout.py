@@ -47,6 +47,7 @@ END, SPAN, LINE, MASK = range(4)
 
 ON_LINE, ON_MATCH, ON_VALUE = range(3)
 
+OPENING = 8
 STACK_FRAMES = 1 << 21
 MEMO_WORDS = 1 << 20
 MAX_WAITING = 1 << 14
@@ -152,7 +153,8 @@ class Task(Block):
     """Where the program starts in `Pass.code`, and its threads in `Pass.threads`."""
     entry: int
     opening: int
-    """A table of the bytes that a match can start with."""
+    """Two tables by byte. Bit n of the first tells whether it can be the nth after the pattern's
+    optional start, and the second whether it can be part of that."""
     anchored: int
     """Whether only a run's first position can start a match, as the run holds one line."""
     registers: int
