@@ -184,6 +184,8 @@ class Workspace:
         task = self._tasks[index]
         task["size"], task["first"], task["entry"] = len(rows), first, program.entry
         task["opening"], task["registers"] = self._opening(program), program.registers
+        firsts = np.flatnonzero(_bytes_of(program.opening[0], self._plan.utf8))
+        task["first_byte"] = firsts[0] if len(firsts) == 1 else -1
         task["anchored"] = program.anchored and task["kind"] != layout.TEST
         task["width"], task["linear"] = (program.bits + 63) // 64, program.linear
 

@@ -11,6 +11,7 @@ that have them run under a budget of steps.
 
 from fyke.core.jit import routine
 from fyke.core.memory import load8
+from fyke.core.search import find_byte
 from fyke.core.text import character_size
 from fyke.findings.kernels.layout import (
     ALL,
@@ -131,16 +132,18 @@ def _repeated(work: Pass, step: Instruction, at: int, limit: int) -> int:
 def _next_opening(work: Pass, task: Task, start: int, stop: int, limit: int) -> int:
     """Return the first position whose next bytes could begin the pattern proper, or `stop`."""
     text, tables, table = work.text, work.tables, task.opening
-    for at in range(start, stop):
-        if tables[table + load8(text, at)] & 1:
-            end, after = min(at + OPENING, limit), at + 1
-            while after < end and tables[table + load8(text, after)] >> after - at & 1:
-                if load8(text, after) >= 0x80:
-                    return at
-                after += 1
-            if after == end or load8(text, at) >= 0x80:
-                return at
-    return stop
+    at = start
+    while True:
+        if task.first_byte >= 0:
+            at = find_byte(text, at, stop, task.first_byte)
+        while at < stop and not tables[table + load8(text, at)] & 1:
+            at += 1
+        end, after = min(at + OPENING, limit), at
+        while after < end and tables[table + load8(text, after)] >> after - at & 1:
+            after = after + 1 if load8(text, after) < 0x80 else end
+        if at == stop or after == end:
+            return at
+        at += 1
 
 
 @routine

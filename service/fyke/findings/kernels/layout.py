@@ -155,6 +155,8 @@ class Task(Block):
     opening: int
     """Two tables by byte. Bit n of the first tells whether it can be the nth after the pattern's
     optional start, and the second whether it can be part of that."""
+    first_byte: int
+    """The only byte that the pattern proper can begin with, or -1."""
     anchored: int
     """Whether only a run's first position can start a match, as the run holds one line."""
     registers: int
