@@ -9,6 +9,7 @@ place of the faults; their timing is the machine's.
 
 import argparse
 import random
+import shutil
 import signal
 import tempfile
 import time
@@ -323,10 +324,12 @@ def main():
     kinds = {name: share for name, share in kinds.items() if name in (args.only or kinds)}
     faults = schedule(args.faults, args.seed, kinds)
     folder = Path(tempfile.mkdtemp(prefix="fyke-faults-"))
-    print(f"the workers' logs are in {folder}", flush=True)
-    with Cluster(args.brokers) as cluster, Service(cluster.bootstrap, folder) as service:
+    print(f"if the run fails, the workers' logs and the brokers' data stay in {folder}", flush=True)
+    brokers = Cluster(args.brokers, folder=folder / "kafka")
+    with brokers as cluster, Service(cluster.bootstrap, folder) as service:
         harness = Harness(service, args.seed, cluster, args.sabotage)
         covered = harness.run(faults, lambda line: print(line, flush=True))
+    shutil.rmtree(folder)
     print(f"passed {len(faults)} faults: {dict(Counter(faults))}\ncovered {covered}")
 
 

@@ -26,6 +26,7 @@ def _run(arguments, log_path, env, prepare):
     with open(log_path, "ab") as log:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(log.fileno(), stream.fileno())
+    os.setsid()
     os.environ.update(env)
     sys.argv[:] = ["fyke", *arguments]
     threading.Thread(target=_end_with_the_test, daemon=True).start()

@@ -9,6 +9,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # A copy of a process has no
 
 _SETTINGS = """
 scan = { rules = "rules.toml", inputs = [{ topic = "in", framing = "chunks" }] }
+learn.steps = "steps"
 learn.model.q = { algorithm = "q-learning", actions = 2 }
 learn.model.r = { algorithm = "rmax", actions = 2, reward_range = [0, 1] }
 """
