@@ -115,7 +115,7 @@ class Worker:
         self._member.offer(topics.workable())
         self._membership = self._spawn(self._member.run())
         self._spawn(self._commit_offsets())
-        self._spawn(_every(min(self._settings.session_timeout_ms / 4000, 5), self._watch_topics))
+        self._spawn(_every(min(self._settings.session_timeout_ms / 2000, 5), self._watch_topics))
         self._spawn(_every(1.0, self._watch_files))
         self._spawn(_every(1.0, self._take_stock))
 
