@@ -75,6 +75,16 @@ def test_matches_in_long_texts_cross_blocks_and_copies():
         assert feed(finder, [text[i : i + 37] for i in range(0, len(text), 37)]) == whole
 
 
+def test_lines_are_counted_over_long_stretches_of_any_line_ends():
+    finder = Finder([Rule("x", report="lines")])
+    for rng, _ in cases(40, 0):
+        gaps = (random_text(rng, [b"\r", b"\n", b"a"], 3000) for _ in range(4))
+        text = b"x".join(gaps)
+        expected = [number for number, _, line in lines_of(text) if b"x" in line]
+        assert [f.line for f in finder.scan(text)] == expected
+        assert [f.line for f in feed(finder, [text[:2000], text[2000:]])] == expected
+
+
 @pytest.mark.parametrize("irregular", [False, True])
 def test_rules_within_lines_see_each_line_as_a_text(irregular):
     for rng, patterns in cases(50, 3, atoms=IN_LINE, irregular=irregular):

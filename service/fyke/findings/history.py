@@ -41,7 +41,6 @@ class HistoryStreams(Streams):
     def _second_pass(self, parts: Iterator[Ends], data: Any, *columns: Ints) -> Iterator[Events]:
         text, reached = as_array(as_text(data)), (0, 0)
         starts, sizes, slots = map(_for_kernels, columns)
-        self.rows[0] = 0
         for ends in parts:
             yield self._workspace.run(self, text, (starts, sizes, slots), ends, reached)
             reached = ends.done, ends.consumed

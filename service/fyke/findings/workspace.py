@@ -17,6 +17,7 @@ from fyke.findings.program import Program
 from fyke.matching.scanning import Ends
 from fyke.matching.syntax import Ranges, charsets
 
+_NO_CAPTURES = tuple(np.zeros((3, 0), np.int64))
 _GROWING = {
     layout.NEEDS_QUEUE: "queue",
     layout.NEEDS_EVENTS: "events",
@@ -139,10 +140,9 @@ class Workspace:
         if work.disordered:
             rows = rows[np.lexsort((rows[:, 1], rows[:, 2], rows[:, 0]))]
         span, rule, end, *columns = rows.T.copy()
-        captures = _table(work.captures, work.capture_count).T.copy()
-        return Events(
-            span, rule, end, Details._make([*columns, *captures, work.out[: work.out_size].copy()])
-        )
+        count = work.capture_count
+        columns.extend(_table(work.captures, count).T.copy() if count else _NO_CAPTURES)
+        return Events(span, rule, end, Details._make([*columns, work.out[: work.out_size].copy()]))
 
     def _provide(self, store: Store) -> None:
         work = self._work

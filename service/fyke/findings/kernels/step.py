@@ -146,6 +146,8 @@ def process(
             work.span = span + 1 if len(slots) else hit_spans[hit] if hit < hits else done
             continue
         row, size = work.slots[slot + 1], sizes[span] if span < done else consumed
+        if slot < 0 and not work.consumed:  # the last whole text may have been left unfinished
+            row.offset = row.size = 0
         left, closing = max(size, 0) - work.consumed, span < done and (slot < 0 or size < 0)
         start = starts[span] + work.consumed if size > 0 else 0
         fresh = _open_window(work, row, data, start, left, closing)

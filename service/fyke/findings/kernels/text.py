@@ -12,25 +12,47 @@ from fyke.core.memory import address, load8, trailing_zeros
 from fyke.core.records import Bytes
 from fyke.core.text import character_size
 from fyke.findings.kernels.layout import NONE, Pass
-from fyke.matching.kernels.vectors import prefetch
 
 LF, CR = 10, 13
 
+_STRETCH = 512
 _I64 = ir.IntType(64)
 _VECTOR = ir.VectorType(ir.IntType(8), 64)
 
 
-@intrinsic
-def _equal_bytes(_: Any, text: Any, at: Any, byte: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        start = address(context, builder, text, args[0], args[1], _I64(64))
-        data = builder.load(builder.bitcast(start, _VECTOR.as_pointer()), align=1)
-        equal = builder.icmp_unsigned("==", data, _VECTOR([byte.literal_value] * 64))
-        return builder.bitcast(equal, _I64)
+def _compare(builder: Any, start: Any, offset: int, byte: int) -> Any:
+    place = builder.bitcast(builder.gep(start, [_I64(offset)]), _VECTOR.as_pointer())
+    return builder.icmp_unsigned("==", builder.load(place, align=1), _VECTOR([byte] * 64))
 
-    return (
-        (types.int64(text, types.int64, byte), generate) if hasattr(byte, "literal_value") else None
-    )
+
+@intrinsic
+def _returns_and_feeds(_: Any, text: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = address(context, builder, text, *args, _I64(64))
+        masks = [builder.bitcast(_compare(builder, start, 0, byte), _I64) for byte in (CR, LF)]
+        return context.make_tuple(builder, signature.return_type, masks)
+
+    return types.UniTuple(types.int64, 2)(text, types.int64), generate
+
+
+@intrinsic
+def _count_stretch(_: Any, text: Any, at: Any) -> Any:
+    """Count the bytes of a stretch that are a CR or have an LF after them: one a line end."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        start = address(context, builder, text, *args, _I64(_STRETCH + 1))
+        counts = _VECTOR([0] * 64)
+        for offset in range(0, _STRETCH, 64):
+            ends = _compare(builder, start, offset, CR), _compare(builder, start, offset + 1, LF)
+            counts = builder.add(counts, builder.zext(builder.or_(*ends), _VECTOR))
+        wide = ir.VectorType(ir.IntType(32), 64)
+        kind = ir.FunctionType(wide.element, [wide])
+        total = cgutils.get_or_insert_function(
+            builder.module, kind, "llvm.vector.reduce.add.v64i32"
+        )
+        return builder.zext(builder.call(total, [builder.zext(counts, wide)]), _I64)
+
+    return types.int64(text, types.int64), generate
 
 
 @intrinsic
@@ -60,7 +82,8 @@ def _line_ends(text: Bytes, at: int, stop: int) -> tuple[int, int]:
     size = stop - at
     if at + 64 <= len(text):
         wanted = -1 if size >= 64 else (1 << size) - 1
-        return _equal_bytes(text, at, CR) & wanted, _equal_bytes(text, at, LF) & wanted
+        returns, feeds = _returns_and_feeds(text, at)
+        return returns & wanted, feeds & wanted
     returns = feeds = 0
     for i in range(size):
         returns |= (load8(text, at + i) == CR) << i
@@ -81,12 +104,9 @@ def line_number(work: Pass, at: int) -> int:
     text = work.text
     low, high = min(at, work.counted_at), max(at, work.counted_at)
     count, after_return = 0, 1 if _is_inside_line_end(work, low) else 0
-    while low + 128 <= high:  # the bulk of every stream passes through here
-        returns, feeds = _equal_bytes(text, low, CR), _equal_bytes(text, low, LF)
-        count += _count_bits(returns | feeds & ~(returns << 1 | after_return))
-        after_return = returns >> 63 & 1
-        prefetch(text, low + 1024)
-        low += 64
+    while low + _STRETCH < high:  # the bulk of every stream passes through here
+        count += _count_stretch(text, low) + (load8(text, low) == LF and not after_return)
+        low, after_return = low + _STRETCH, 1  # an LF there has been counted
     while low < high:
         returns, feeds = _line_ends(text, low, high)
         count += _count_bits(returns | feeds & ~(returns << 1 | after_return))
