@@ -15,6 +15,7 @@ from tests.support import program
 IMAGE = os.environ.get("FYKE_TEST_IMAGE")
 USER = 10001
 # buildah has no option for a read-only root, so the root is mounted that way around it.
+# buildah 1.28 then panics while it cleans up, so its exit status says nothing.
 READ_ONLY = ["unshare", "--mount", "sh", "-c", 'mount --bind -o ro "$0" "$0" && exec "$@"']
 
 
@@ -29,11 +30,9 @@ def inside(tmp_path):
     root = Path(buildah("mount", container))
     (root / "etc/fyke").mkdir()
     (root / "run/.containerenv").touch()
-    (cache := tmp_path / "cache").mkdir()
-    os.chown(cache, USER, USER)
     tmp_path.chmod(0o755)
-    mounts = [f"--volume={tmp_path}:/etc/fyke:ro", f"--volume={cache}:/var/cache/fyke"]
-    yield [*READ_ONLY, root, "buildah", "run", "--network=host", *mounts, container, "--"]
+    settings = f"--volume={tmp_path}:/etc/fyke:ro"  # The cache is the image's own volume.
+    yield [*READ_ONLY, root, "buildah", "run", "--network=host", settings, container, "--"]
     buildah("rm", container)
 
 
