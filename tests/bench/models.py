@@ -2,10 +2,11 @@
 
 Each load is a backlog on four partitions, timed from the worker's first commit to the policy that
 has learned its last transition, so publishing counts. Unless its name says otherwise it is
-Q-learning's, for eight models of 1,000 states. A step is a state with its action, or a reward that
-names that decision; 1,000 episodes run at once on each partition. The restore runs from the start
-of a new process to its first policy. An agent's calls are timed in a loop with a policy of 1,000
-states, while its thread sends. A change's delay runs from `observe` to the version that holds it.
+Q-learning's, for eight models of 1,000 states (four with ids). A step is a state with its action,
+or a reward that names that decision; 1,000 episodes run at once on each partition. The restore runs
+from the start of a new process to its first policy. An agent's calls are timed in a loop with a
+policy of 1,000 states, while its thread sends. A change's delay runs from `observe` to the version
+that holds it.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ import json
 import statistics
 import tempfile
 import time
+from functools import partial
 
 import msgpack
 import numpy as np
@@ -39,11 +41,12 @@ def names_at_home(partition, count):
 
 def transitions(partition, models=8, states=1000, ids=False, pack=msgpack.packb):
     names, rng = names_at_home(partition, models // PARTITIONS), np.random.default_rng(partition)
-    draws = rng.integers(0, [len(names), states, 6, 100, 4, 50], (ROUND * (1 + 2 * ids), 6))
+    draws = rng.integers(0, [len(names), 1, 6, 100, 4, 50], (ROUND + 1000, 6))
+    draws[:, 1] = rng.permutation(len(draws)) % states
     for number, (model, state, action, reward, move, end) in enumerate(draws.tolist()):
         fields = {"state": state, "action": action, "reward": reward / 50 - 1}
         fields |= {"next_state": (state + action * move) % states, "terminated": end == 0}
-        # Each model's round is longer than the window of ids, so none counts as a repeat.
+        # A round is longer than the window of ids, so none counts as a repeat.
         yield names[model], pack(fields | {"id": 2**60 + number} if ids else fields)
 
 
@@ -64,32 +67,14 @@ def as_json(fields):
 
 
 LOADS = {
-    "plain": ("transitions", 24, Q, {}, transitions),
-    "many": (
-        "transitions, 1,000 models of 50 states",
-        16,
-        Q,
-        {},
-        lambda p: transitions(p, 1000, 50),
-    ),
-    "large": (
-        "transitions, models of 100,000 states",
-        12,
-        Q,
-        {},
-        lambda p: transitions(p, 4, 10**5),
-    ),
-    "ids": ("transitions with ids", 12, Q, {}, lambda p: transitions(p, ids=True)),
-    "rmax": ("transitions, R-max", 16, RMAX, {}, transitions),
-    "json": (
-        "transitions as JSON",
-        8,
-        Q,
-        {"input_format": "json"},
-        lambda p: transitions(p, pack=as_json),
-    ),
-    "steps": ("steps", 8, Q, {}, steps),
+    "many": ("1,000 models of 50 states", 8, Q, {}, partial(transitions, models=1000, states=50)),
+    "large": ("models of 100,000 states", 5, Q, {}, partial(transitions, models=4, states=ROUND)),
+    "ids": ("transitions with ids", 6, Q, {}, partial(transitions, models=4, ids=True)),
+    "rmax": ("R-max", 8, RMAX, {}, transitions),
+    "json": ("JSON", 4, Q, {"input_format": "json"}, partial(transitions, pack=as_json)),
+    "steps": ("steps", 4, Q, {}, steps),
 }
+"""Each load's name, millions of records, options, keys of [learn], and a round of its records."""
 
 
 def wait_for_updates(service, total, starts=None):
@@ -158,7 +143,7 @@ def median_delay(agent):
 def agents(bench, service):
     service.configure(models={"*": Q}, partitions=1)
     service.start()
-    count = 200_000
+    count = 100_000
     with fyke.Agent.from_settings(service.config, "small", timeout=DEADLINE) as agent:
         for state in range(1000):
             agent.observe(agent.act(state), 1, state)

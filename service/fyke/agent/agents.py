@@ -7,6 +7,8 @@ from collections.abc import Generator, Sequence
 from types import TracebackType
 from typing import Any, Self
 
+import msgspec
+
 from fyke.agent.actor import Actor, Choice
 from fyke.agent.link import READING, SENDING, Link, log
 from fyke.core.errors import FykeError
@@ -56,9 +58,9 @@ class _Base:
         check_name(input)
         check_name(output)
         if isinstance(kafka, str):
-            base = load_kafka()
-            fields: dict[str, Any] = {name: getattr(base, name) for name in base.__struct_fields__}
-            kafka = KafkaSettings(**fields | {"bootstrap": kafka})
+            fields = msgspec.structs.asdict(load_kafka())
+            fields["bootstrap"] = kafka
+            kafka = KafkaSettings(**fields)
         self.model, self._timeout = model, timeout
         self._actor = Actor(actions, explore, seed, format)
         self._link = Link(kafka, model.encode(), (input, output), self._actor, buffer_bytes)
