@@ -12,10 +12,11 @@ from fyke.core.memory import address, load8, trailing_zeros
 from fyke.core.records import Bytes
 from fyke.core.text import character_size
 from fyke.findings.kernels.layout import NONE, Pass
+from fyke.matching.kernels.vectors import prefetch
 
 LF, CR = 10, 13
 
-_STRETCH = 512
+_STRETCH, _AHEAD = 512, 2048
 _I64 = ir.IntType(64)
 _VECTOR = ir.VectorType(ir.IntType(8), 64)
 
@@ -105,6 +106,8 @@ def line_number(work: Pass, at: int) -> int:
     low, high = min(at, work.counted_at), max(at, work.counted_at)
     count, after_return = 0, 1 if _is_inside_line_end(work, low) else 0
     while low + _STRETCH < high:  # the bulk of every stream passes through here
+        for ahead in range(low + _AHEAD, low + _AHEAD + _STRETCH, 64):
+            prefetch(text, ahead)
         count += _count_stretch(text, low) + (load8(text, low) == LF and not after_return)
         low, after_return = low + _STRETCH, 1  # an LF there has been counted
     while low < high:
