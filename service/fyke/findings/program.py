@@ -128,7 +128,8 @@ def _characters(steps: Iterable[Step]) -> Ranges:
 
 
 def _opening(program: Program, entry: int) -> list[Ranges]:
-    sets, entries = [], [entry]
+    sets: list[Ranges] = []
+    entries = [entry]
     while len(sets) < layout.OPENING:
         steps = _first_steps(program, entries)
         if any(step.chars is None for step in steps.values()):

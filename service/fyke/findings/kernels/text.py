@@ -29,7 +29,7 @@ def _compare(builder: Any, start: Any, offset: int, byte: int) -> Any:
 @intrinsic
 def _returns_and_feeds(_: Any, text: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start = address(context, builder, text, *args, _I64(64))
+        start = address(context, builder, text, args[0], args[1], _I64(64))
         masks = [builder.bitcast(_compare(builder, start, 0, byte), _I64) for byte in (CR, LF)]
         return context.make_tuple(builder, signature.return_type, masks)
 
@@ -41,7 +41,7 @@ def _count_stretch(_: Any, text: Any, at: Any) -> Any:
     """Count the bytes of a stretch that are a CR or have an LF after them: one a line end."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        start = address(context, builder, text, *args, _I64(_STRETCH + 1))
+        start = address(context, builder, text, args[0], args[1], _I64(_STRETCH + 1))
         counts = _VECTOR([0] * 64)
         for offset in range(0, _STRETCH, 64):
             ends = _compare(builder, start, offset, CR), _compare(builder, start, offset + 1, LF)
