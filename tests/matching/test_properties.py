@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fyke import Matcher
+from fyke.matching.groups import pair_up
 from tests.matching.forcing import ENGINES, force, forced, pairs
 from tests.matching.oracle import random_cuts, random_rules, random_text, true_ends
 
@@ -141,3 +142,24 @@ def test_kept_rules_resume_and_new_ones_start_afresh(engine):
             old,
             patterns,
         )
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_many_records_with_and_without_the_byte_that_separates_them(engine):
+    for r in rounds(f"records {engine}", max(ROUNDS // 10, 1)):
+        patterns, meanings = random_rules(r, r.choice([1, 1, 4]))
+        matcher = forced(patterns, engine)
+        for separator in (b"\xfe", b"\xff", b"\xfe"):
+            texts = [
+                random_text(r, r.choice([0, 2, 9, 50])).replace(b"\xff", separator)
+                for _ in range(15)
+            ]
+            ends = {text: true_ends(meanings, text) for text in texts}
+            records = r.choices(texts, k=r.choice([60, 1200]))
+            found = matcher.scan_records(b"".join(records), np.cumsum([0, *map(len, records)]))
+            expected = [
+                (at, rule, end) for at, text in enumerate(records) for end, rule in ends[text]
+            ]
+            assert found.tolist() == expected, patterns
+            for running in matcher.engines.running:
+                pair_up(matcher.engines.compiled, running.group.cache)

@@ -9,10 +9,14 @@ from fyke.matching.automaton import Compiled
 from fyke.matching.kernels import dfa, driver
 from fyke.matching.kernels.layout import (
     COLUMNS,
+    END_COLUMN,
+    FIRST,
     HEAD,
-    LOWEST_STATE,
+    LOST,
     NOTHING,
+    QUAD,
     TAIL,
+    TRUE_255,
     Bits,
     Cache,
     Filter,
@@ -66,6 +70,7 @@ class Running:
             role=role,
             cache=_cache(compiled, min(memory, 1 << 17) if bits.rooted else memory),
             bits=bits,
+            guess=FIRST,
             left_bounds=np.empty(2 * MAX_PIECES, np.int32),
         )
         self.search(None, Filter())
@@ -82,21 +87,23 @@ class Running:
 
 
 def _cache(compiled: Compiled, memory: int) -> Cache:
-    """Make an empty cache. It has room for two states at least, and touches memory as it fills."""
+    """Make an empty cache. It has room for one state at least, and touches memory as it fills."""
     most_states, notes_limit = memory * 2 // 3 // (2 * COLUMNS), memory // 4 * 3 // 10
     cache = Cache(
-        table=np.empty(COLUMNS * min(max(most_states, _FIRST_STRIDE), -2 * LOWEST_STATE), np.int16),
+        table=np.empty(COLUMNS * min(max(most_states, _FIRST_STRIDE), 2 * LOST), np.uint16),
         stride=_FIRST_STRIDE,
-        origin=_FIRST_STRIDE // 3,
-        most_states=max(most_states, 2),
-        note_of=np.empty(-2 * LOWEST_STATE, np.int32),
+        origin=_FIRST_STRIDE // 3 - LOST,
+        lowest=LOST - QUAD + 1,
+        highest=FIRST,
+        most_states=max(most_states, QUAD + 2),
+        note_of=np.empty(2 * LOST, np.int32),
         notes=np.empty(notes_limit + 2 * dfa.NOTE + 10 * compiled.automaton.size, np.int32),
         notes_used=dfa.NOTE,
         notes_limit=notes_limit,
         buckets=np.zeros(1 << min(memory >> 10, (1 << 16) - 1).bit_length(), np.int32),
     )
-    cache.table[: COLUMNS * _FIRST_STRIDE] = cache.notes[: dfa.NOTE] = 0
-    cache.note_of[-LOWEST_STATE], cache.notes[dfa.PREVIOUS] = 0, NOTHING
+    cache.table[: COLUMNS * _FIRST_STRIDE], cache.notes[: dfa.NOTE] = LOST, 0
+    cache.note_of[FIRST], cache.notes[dfa.PREVIOUS] = 0, NOTHING
     return cache
 
 
@@ -106,13 +113,17 @@ def pair_up(compiled: Compiled, cache: Cache) -> None:
     if count > _MOST_PAIRED:
         return
     automaton, first = compiled.automaton, cache.origin + cache.lowest
-    table = cache.table[: COLUMNS * cache.stride].reshape(COLUMNS, -1)[automaton.class_byte]
-    columns, column_of = np.unique(table[:, first : first + count], axis=0, return_inverse=True)
-    if len(columns) > 16:
+    table = cache.table[: COLUMNS * cache.stride].reshape(COLUMNS, -1)[:, first : first + count]
+    chosen = table[[*automaton.class_byte[:-1], TRUE_255, END_COLUMN]]
+    numbers: dict[bytes, int] = {}
+    number_of = np.array(
+        [numbers.setdefault(row.tobytes(), len(numbers)) for row in chosen], np.uint8
+    )
+    if len(numbers) > 16:
         return
-    after_one = columns.astype(np.int64)
-    after_two = after_one[:, after_one - cache.lowest]
-    byte_column = column_of.ravel()[automaton.byte_class].astype(np.uint8)
-    cache.pair_class = np.add.outer(byte_column * len(columns), byte_column).ravel()
-    cache.pair_table = (after_two << 32 | after_one & 0xFFFFFFFF).ravel()
+    columns = np.frombuffer(b"".join(numbers), np.uint16).reshape(len(numbers), count)
+    true = number_of[automaton.byte_class]
+    both = (true, np.append(true[:-1], number_of[-1]))
+    cache.pair_class = np.concatenate([np.add.outer(b * len(columns), b).ravel() for b in both])
+    cache.pair_table = columns[:, columns - cache.lowest].ravel()
     cache.pair_stride, cache.pair_origin = count, -cache.lowest

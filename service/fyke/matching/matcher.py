@@ -8,7 +8,7 @@ import numpy as np
 
 from fyke.core.records import Ints
 from fyke.matching.automaton import Compiled, Pattern
-from fyke.matching.kernels.layout import COLUMNS, Spans
+from fyke.matching.kernels.layout import COLUMNS, QUAD, Spans
 from fyke.matching.scanning import (
     BUDGET,
     END,
@@ -124,7 +124,7 @@ class Matcher:
         engines = self.engines
         caches = [running.group.cache for running in engines.running]
         return {
-            "states": sum(cache.highest - cache.lowest + 1 for cache in caches),
+            "states": sum(cache.highest - cache.lowest + 1 - QUAD for cache in caches),
             "bytes": sum(2 * COLUMNS * cache.stride + 4 * cache.notes_used for cache in caches),
             "misses": engines.retired["misses"] + sum(cache.misses for cache in caches),
             "clears": engines.retired["clears"] + sum(cache.clears for cache in caches),

@@ -12,7 +12,7 @@ from fyke.core.records import Bytes, Ints
 from fyke.matching.automaton import Compiled
 from fyke.matching.groups import MAX_PIECES, Part, Running
 from fyke.matching.kernels import driver
-from fyke.matching.kernels.layout import BLOCK, TILE, Piece, Scanner, Spans, Work
+from fyke.matching.kernels.layout import BLOCK, QUAD, TILE, Piece, Scanner, Spans, Work
 from fyke.matching.kernels.survey import spread_tails
 from fyke.matching.planner import FIRST_REVIEW, Planner
 from fyke.matching.relief import survey
@@ -81,8 +81,8 @@ class Engines:
             block_limit=BLOCK,
             pieces=Piece.rows(MAX_PIECES),
             stage=np.empty(BLOCK + TILE, np.uint8),
-            flagged=np.empty(TILE + 128, np.int32),
-            trace=np.empty(TILE + 64, np.int32),
+            loud=np.empty(TILE // QUAD + 128, np.int32),
+            trace=np.empty(TILE // QUAD + 64, np.int32),
             ends=np.empty(2 * (BUDGET + self._block_ends), np.int64),
             spare=np.empty(2 * self._block_ends, np.int64),
             muted=np.zeros(compiled.rule_count, np.int64),

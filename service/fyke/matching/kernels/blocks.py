@@ -31,7 +31,7 @@ _BYTES = types.Array(types.uint8, 1, "C")
 _Row = TypeVar("_Row")
 
 Column8 = Annotated[Any, np.uint8]
-Column16 = Annotated[Any, np.int16]
+Column16 = Annotated[Any, np.uint16]
 Column32 = Annotated[Any, np.int32]
 Column64 = Annotated[Any, np.int64]
 Text = Annotated[Any, bytes]
@@ -244,14 +244,3 @@ def move(_: Any, column: Any, to: Any, start: Any, count: Any) -> Any:
         cgutils.raw_memmove(builder, *ends, args[3], column.item.bitwidth // 8)
 
     return types.none(column, types.int64, types.int64, types.int64), generate
-
-
-@intrinsic
-def erase(_: Any, column: Any, start: Any, count: Any) -> Any:
-    """Set `count` items of a column of integers to 0."""
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
-        size = builder.mul(args[2], I64(column.item.bitwidth // 8))
-        cgutils.memset(builder, place(context, builder, column, *args), size, 0)
-
-    return types.none(column, types.int64, types.int64), generate

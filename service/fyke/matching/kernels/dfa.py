@@ -2,25 +2,31 @@
 
 The table has a column of 16-bit states for each byte, so a step is one load, at
 `byte * stride + state`. Columns suit text: the few busy states, which are built first, share one
-cache line in each. A state is positive unless there is something to do. A negative one has events,
-and 0, the state at a text's start, also stands for a transition that is not built yet.
+cache line in each. Quiet states are numbered upwards from LOST and loud ones downwards. A state is
+loud if the step to it, or one of the three before, had events, so that the lanes need to look at
+only one state in four.
 
 A note says what a state is: its live nodes, without the start that is always live; the last
-character, as far as assertions care; the bytes of an unfinished character; and the events of the
+character, as far as assertions care; the bytes of an unfinished character; how many steps
+it stays loud; and the events of the
 step that led to it. An event is an end, or a node of a tail that the bit-parallel engine takes
 over. A full cache is emptied, which renumbers every state, so none outlives a piece of text.
 """
 
 from fyke.core.jit import routine
 from fyke.core.memory import mix
-from fyke.matching.kernels.blocks import erase, move
+from fyke.matching.kernels.blocks import Column16, move
 from fyke.matching.kernels.layout import (
     COLUMNS,
     CUT,
     END,
-    LOWEST_STATE,
+    END_COLUMN,
+    FIRST,
+    LOST,
     NOTHING,
+    QUAD,
     TAIL,
+    TRUE_255,
     Automaton,
     Cache,
     Group,
@@ -32,6 +38,8 @@ from fyke.matching.kernels.utf8 import decode
 # A note: these fields, then the events, then the nodes.
 _NEXT, _STATE, _HASH, PREVIOUS, HELD, NODE_COUNT, EVENT_COUNT, EVENTS = range(8)
 NOTE = EVENTS
+_LOUD = 1 << 28  # HELD is `steps to stay loud * _LOUD | count of bytes << 24 | the bytes`
+HELD_BYTES = _LOUD - 1
 
 # An event is `distance + 3 << 28 | kind | rule or node`, the distance counting from its byte.
 TRIGGER = 1 << 27
@@ -40,7 +48,7 @@ TRIGGER = 1 << 27
 @routine
 def note_of(group: Group, state: int) -> int:
     """Return the place of a state's note."""
-    return group.cache.note_of[state - LOWEST_STATE]
+    return group.cache.note_of[state]
 
 
 @routine
@@ -65,7 +73,7 @@ def intern(
     cache, work = group.cache, scanner.work
     notes, found, marks = cache.notes, work.found, work.marks
     if previous == NOTHING and held | count | events == 0:
-        return 0
+        return FIRST
     work.ticket = ticket = work.ticket + 1
     total, index = previous << 32 ^ held, 0
     while index < count + events:
@@ -97,13 +105,13 @@ def intern(
                 return notes[note + _STATE]
         note = notes[note + _NEXT]
 
-    if cache.notes_used > cache.notes_limit or not _make_room(cache, events > 0):
+    if cache.notes_used > cache.notes_limit or not _make_room(cache, held >= _LOUD):
         _clear(scanner, group)
-    if events:
+    if held >= _LOUD:
         state = cache.lowest = cache.lowest - 1
     else:
         state = cache.highest = cache.highest + 1
-    note = cache.note_of[state - LOWEST_STATE] = cache.notes_used
+    note = cache.note_of[state] = cache.notes_used
     notes[note + _NEXT], cache.buckets[bucket] = cache.buckets[bucket], note
     notes[note + _STATE], notes[note + _HASH] = state, code
     notes[note + PREVIOUS], notes[note + HELD] = previous, held
@@ -124,26 +132,42 @@ def _make_room(cache: Cache, below: bool) -> bool:
         return False
     if (origin + cache.lowest if below else stride - origin - cache.highest - 1) > 0:
         return True
-    side = origin if below else stride - origin
+    side = origin + LOST if below else stride - origin - LOST
     # Strides stay odd multiples of a cache line, which spreads the columns over the cache's sets.
-    more = min(side + 64, -LOWEST_STATE - side, len(table) // COLUMNS - stride) & -64
+    more = min(side + 64, LOST - side, len(table) // COLUMNS - stride) & -64
     cache.stride, cache.origin = stride + more, origin + more * below
-    for column in range(COLUMNS - 1, -1, -1) if more else range(0, 0, -1):
-        start = column * cache.stride
-        move(table, start + more * below, column * stride, stride)
-        erase(table, start + stride * (not below), more)
+    column = COLUMNS
+    while column and more:
+        column -= 1
+        move(table, column * cache.stride + more * below, column * stride, stride)
+        _forget(table, column * cache.stride + stride * (not below), more)
     return more > 0
+
+
+@routine(forceinline=False)
+def _forget(table: Column16, start: int, count: int) -> None:
+    for index in range(start, start + count):
+        table[index] = LOST
 
 
 @routine
 def _clear(scanner: Scanner, group: Group) -> None:
     cache = group.cache
-    erase(cache.buckets, 0, len(cache.buckets))
-    erase(cache.table, 0, COLUMNS * cache.stride)
-    cache.lowest = cache.highest = cache.pair_stride = cache.start_built = 0
-    cache.notes_used = NOTE
+    for index in range(len(cache.buckets)):
+        cache.buckets[index] = 0
+    _forget(cache.table, 0, COLUMNS * cache.stride)
+    cache.lowest, cache.highest, cache.notes_used = LOST - QUAD + 1, FIRST, NOTE
+    cache.pair_stride = cache.prepared = scanner.trusted_stop = 0
     cache.clears += 1
-    group.guess = scanner.trusted_stop = 0
+    group.guess = FIRST
+
+
+@routine
+def seal(cache: Cache, sealed: int) -> None:
+    """Make byte 255 stand for the end of a text and the start of the next, or for itself."""
+    if sealed != cache.sealed:
+        cache.sealed, column = sealed, END_COLUMN if sealed else TRUE_255
+        move(cache.table, 255 * cache.stride, column * cache.stride, cache.stride)
 
 
 @routine(forceinline=False)
@@ -154,7 +178,7 @@ def build(scanner: Scanner, group: Group, state: int, column: int) -> int:
     previous, count = notes[note + PREVIOUS], notes[note + NODE_COUNT]
     for index in range(count):
         found[index] = notes[note + EVENTS + notes[note + EVENT_COUNT] + index]
-    waiting, packed = notes[note + HELD] >> 24, notes[note + HELD] & 0xFFFFFF
+    waiting, packed = notes[note + HELD] >> 24 & 3, notes[note + HELD] & 0xFFFFFF
     distance, events, visits = -waiting, 0, work.visits
     ending = min(255 - column, 0)
     if not ending:
@@ -184,13 +208,16 @@ def build(scanner: Scanner, group: Group, state: int, column: int) -> int:
             else:
                 found[count], count = node, count + 1
     if ending == END:
-        previous = count = 0
+        previous, count = NOTHING, 0
+    loud = QUAD if events else max(notes[note + HELD] // _LOUD - 1, 0)
     sort(work.events, events)
     clears = cache.clears
-    target = intern(scanner, group, previous, waiting << 24 | packed, count, events)
+    target = intern(scanner, group, previous, loud * _LOUD | waiting << 24 | packed, count, events)
     other, more = column, cache.clears == clears
     while more:
-        cache.table[entry(cache, state, other)] = target
+        cache.table[entry(cache, state, TRUE_255 if other == 255 else other)] = target
+        if other == (END_COLUMN if cache.sealed else 255):
+            cache.table[entry(cache, state, 255)] = target
         other = column if ending else automaton.next_in_class[other]
         more = other != column
     cache.misses += 1

@@ -6,9 +6,10 @@ until all of it is scanned. One with too many ends or live nodes is simply scann
 """
 
 from fyke.core.jit import kernel, routine
-from fyke.core.memory import copy, store8, store32
+from fyke.core.memory import copy, store8, store32, store64
 from fyke.core.records import Bytes
 from fyke.matching.kernels.ends import put_in_order
+from fyke.matching.kernels.lanes import FEW_BYTES
 from fyke.matching.kernels.layout import (
     BLOCK,
     CUT,
@@ -32,7 +33,7 @@ from fyke.matching.kernels.layout import (
 )
 from fyke.matching.kernels.passes import scan_block
 from fyke.matching.kernels.utf8 import char_before, pack, pack_look, unfinished, unpack_look
-from fyke.matching.kernels.vectors import copy_short
+from fyke.matching.kernels.vectors import copy_short, count_byte
 
 BUDGET_SPENT, STORE_FULL, REVIEW = -1, -2, -3
 
@@ -122,7 +123,7 @@ def _gather(scanner: Scanner, store: Store, spans: Spans) -> int:
     while span < len(starts) and count < most and room >= SMALLEST_BLOCK:
         row = slots[span] + 1 if len(slots) else 0
         piece, start, size = pieces[count], starts[span] + consumed, sizes[span] - consumed
-        if size >= longest and count:
+        if count and (size >= longest or (size >= room - 4 and not row)):
             break
         if row == 0 and consumed == 0 and 0 <= size < room - 4:
             piece.link, piece.row, piece.ending, piece.previous = FRESH, -1, END, NOTHING
@@ -147,7 +148,7 @@ def _gather(scanner: Scanner, store: Store, spans: Spans) -> int:
             at = used
             store32(stage, at, held)
             stop = copy_short(stage, at + held_count, data, start, take)
-            used = store8(stage, stop, SEPARATOR)
+            used = store8(stage, stop, SEPARATOR) - (piece.ending != END)
         else:
             scattered |= (count > 0) & ((start < reached) | (start > reached + 256))
         piece.span, piece.at, piece.stop, piece.base = span, at, stop, offset - held_count - at
@@ -158,7 +159,20 @@ def _gather(scanner: Scanner, store: Store, spans: Spans) -> int:
     scanner.span, scanner.consumed, scanner.piece_count = span, consumed, count
     scanner.text, scanner.ahead = stage if staged else data, reached if staged else TILE
     scanner.text_stop = used if staged else 0 if scattered else reached
+    scanner.sealed = (
+        used > FEW_BYTES and not scanner.row_count and _separators(stage, used) == count
+    )
     return scanner.block_limit - room
+
+
+@routine
+def _separators(stage: Bytes, used: int) -> int:
+    for at in range(used, used + 64, 8):
+        store64(stage, at, 0)
+    count = 0
+    for at in range(0, used, 64):
+        count += count_byte(stage, at, SEPARATOR)
+    return count
 
 
 @routine

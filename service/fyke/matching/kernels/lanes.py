@@ -2,10 +2,10 @@
 
 One walk waits for each load before the next. Eight walks over eight parts of a tile do not wait
 for each other, but seven of them must guess their first state. So the lanes only speculate: with
-no branch at all, they write every state that they pass to a trace, and a transition that is not
-built yet sends them to the start state. One true walk then follows. Wherever its state agrees with
-the trace, the trace is right up to its next state that is not positive, and the walk jumps there.
-A wrong guess, a missing transition and the start of another text are thus all repaired in one way.
+no branch at all, they write every fourth state to a trace, and a transition that is not built yet
+makes a lane lost, and loud. One true walk then follows. Wherever its state agrees with the trace,
+nothing happens before the trace's next loud state, and the walk jumps to the four bytes before it.
+Events, a wrong guess and a missing transition are thus all found, and dealt with, in one way.
 """
 
 from typing import Any
@@ -13,68 +13,84 @@ from typing import Any
 from fyke.core.jit import routine
 from fyke.core.memory import load8, load16, trailing_zeros
 from fyke.matching.kernels.bits import trigger
-from fyke.matching.kernels.dfa import EVENT_COUNT, EVENTS, TRIGGER, build, entry, note_of
+from fyke.matching.kernels.blocks import Column16
+from fyke.matching.kernels.dfa import (
+    EVENT_COUNT,
+    EVENTS,
+    TRIGGER,
+    build,
+    context_of,
+    entry,
+    intern,
+    note_of,
+)
 from fyke.matching.kernels.ends import emit
 from fyke.matching.kernels.layout import (
+    COLUMNS,
+    END_COLUMN,
     LANES,
+    LOST,
     OVERLAP,
+    QUAD,
     SHORT_OVERLAP,
     SHORT_STRIDE,
     STRIDE,
     TILE,
-    Cache,
     Group,
     Piece,
     Scanner,
 )
-from fyke.matching.kernels.vectors import (
-    count_ones,
-    not_positive,
-    opaque,
-    prefetch,
-    store_pair,
-    window,
-)
+from fyke.matching.kernels.vectors import at_most, count_ones, item_after, prefetch, window
 
-_FEW_BYTES = 600  # less text than this is walked sooner than a short tile is traced
+FEW_BYTES = 600
+"""Less text than this is walked sooner than a short tile is traced."""
 
 
 @routine
 def _one_byte(lanes: Any, state: int, at: int) -> int:
-    table, stride, origin, _, text, trace = lanes
-    trace[at] = state = opaque(table[load8(text, at) * stride + origin + state])
-    return state
+    table, stride, origin, _, text = lanes
+    return item_after(table, origin, load8(text, at) * stride, state)
 
 
 @routine
 def _two_bytes(lanes: Any, state: int, at: int) -> int:
-    table, stride, origin, pair_class, text, trace = lanes
-    return store_pair(trace, at, table[pair_class[load16(text, at)] * stride + origin + state])
+    table, stride, origin, pair_class, text = lanes
+    return item_after(table, origin, load8(pair_class, load16(text, at)) * stride, state)
 
 
 def _lanes(part: int, overlap: int, size: int) -> Any:
     """Make the loop for parts of one length. As a constant, that spares each lane a register."""
     take = _one_byte if size == 1 else _two_bytes
+    quads = part // QUAD
 
     @routine(forceinline=False)
-    def run(scanner: Scanner, table: Any, stride: int, origin: int, group: Group, a: int) -> None:
-        text = window(scanner.text, scanner.trace_start, LANES * part + overlap)
-        lanes = table, stride, origin, group.cache.pair_class, text, scanner.trace
-        coming, ahead = scanner.source, scanner.ahead + scanner.trace_start
+    def run(
+        scanner: Scanner, table: Column16, stride: int, origin: int, group: Group, a: int
+    ) -> None:
+        text, trace = (
+            window(scanner.text, scanner.trace_start, LANES * part + overlap),
+            scanner.trace,
+        )
+        pair_class = (
+            window(group.cache.pair_class, group.cache.sealed << 16, 1 << 16) if size == 2 else text
+        )
+        lanes = table, 2 * stride, origin, pair_class, text
         b = c = d = e = f = g = h = group.guess
         # Each lane runs on into the next one's part, whose first states are the least likely.
-        for i in range(0, part + overlap, size):
-            prefetch(coming, ahead + LANES * i)
-            a = take(lanes, a, i)
-            b = take(lanes, b, i + part)
-            c = take(lanes, c, i + 2 * part)
-            d = take(lanes, d, i + 3 * part)
-            e = take(lanes, e, i + 4 * part)
-            f = take(lanes, f, i + 5 * part)
-            g = take(lanes, g, i + 6 * part)
-            h = take(lanes, h, i + 7 * part)
+        for quad in range(quads + overlap // QUAD):
+            prefetch(scanner.source, scanner.ahead + scanner.trace_start + LANES * QUAD * quad)
+            for step in range(QUAD // size):
+                at = QUAD * quad + size * step
+                a, b = take(lanes, a, at), take(lanes, b, at + part)
+                c, d = take(lanes, c, at + 2 * part), take(lanes, d, at + 3 * part)
+                e, f = take(lanes, e, at + 4 * part), take(lanes, f, at + 5 * part)
+                g, h = take(lanes, g, at + 6 * part), take(lanes, h, at + 7 * part)
+            trace[quad], trace[quad + quads] = a, b
+            trace[quad + 2 * quads], trace[quad + 3 * quads] = c, d
+            trace[quad + 4 * quads], trace[quad + 5 * quads] = e, f
+            trace[quad + 6 * quads], trace[quad + 7 * quads] = g, h
         for lane in range(1, LANES):
-            scanner.trace[lane * part + overlap] = 0  # it does not follow from the state before
+            trace[lane * quads + overlap // QUAD] = LOST  # it does not follow from the one before
 
     return run
 
@@ -87,7 +103,7 @@ _paired_lanes = _lanes(STRIDE, OVERLAP, 2)
 def _speculate(scanner: Scanner, group: Group, at: int, state: int) -> None:
     """Trace a tile that holds `at`."""
     cache, left = group.cache, scanner.text_stop - at
-    if left < _FEW_BYTES:
+    if left < FEW_BYTES:
         scanner.tile_stop, scanner.trusted_stop = scanner.text_stop, 0
         return
     paired = cache.pair_stride != 0 and 2 * left > TILE
@@ -97,50 +113,54 @@ def _speculate(scanner: Scanner, group: Group, at: int, state: int) -> None:
     if scanner.trace_start < at:
         state = group.guess
     if paired:
-        state, group.guess = _in_pairs(cache, state), _in_pairs(cache, group.guess)
+        state, group.guess = _in_pairs(group, state), _in_pairs(group, group.guess)
         _paired_lanes(scanner, cache.pair_table, cache.pair_stride, cache.pair_origin, group, state)
     elif size == TILE:
         _long_lanes(scanner, cache.table, cache.stride, cache.origin, group, state)
     else:
         _short_lanes(scanner, cache.table, cache.stride, cache.origin, group, state)
-    _list_flagged(scanner, size)
+    _list_loud(scanner, size // QUAD)
 
 
 @routine
-def _list_flagged(scanner: Scanner, size: int) -> None:
-    """List the states that are not positive, with no branch on whether 64 have 0, 1 or 2."""
-    trace, flagged, count = scanner.trace, scanner.flagged, 0
-    for at in range(0, size, 64):
-        flags, index = not_positive(trace, at), count
+def _in_pairs(group: Group, state: int) -> int:
+    """Return a state, or another if it is newer than the table of pairs."""
+    return state if 0 <= group.cache.pair_origin + state < group.cache.pair_stride else LOST
+
+
+@routine
+def _list_loud(scanner: Scanner, quads: int) -> None:
+    """List the trace's loud states, with no branch on whether 64 of them hold one or four."""
+    trace, loud, count = scanner.trace, scanner.loud, 0
+    for quad in range(0, quads, 64):
+        flags, index = at_most(trace, quad, LOST), count
         count += count_ones(flags)
-        while True:
-            flagged[index], flags = at + trailing_zeros(flags), flags & flags - 1
-            flagged[index + 1], flags = at + trailing_zeros(flags), flags & flags - 1
-            index += 2
-            if not flags:
-                break
-    flagged[count], scanner.next_flagged = 2 * TILE, 0
+        while index < count:
+            for turn in range(4):
+                loud[index + turn], flags = quad + trailing_zeros(flags), flags & flags - 1
+            index += 4
+    loud[count], scanner.next_loud = TILE, 0
 
 
-@routine
-def _in_pairs(cache: Cache, state: int) -> int:
-    """Return a state, or 0 if it is newer than the table of pairs."""
-    return state if 0 <= cache.pair_origin + state < cache.pair_stride else 0
-
-
-@routine
-def build_start(scanner: Scanner, group: Group) -> None:
-    """Build the transitions of state 0, without which a lane that lost its way stays lost."""
+@routine(forceinline=False)
+def prepare(scanner: Scanner, group: Group) -> None:
+    """Lead a lost lane, loud for four steps, to an idle state that has all its transitions."""
     automaton, cache = scanner.automaton, group.cache
-    cache.start_built, column = 1, 0
-    while column < automaton.classes and cache.start_built:
+    group.guess = idle = intern(scanner, group, context_of(automaton, 32), 0, 0, 0)
+    for index in range(COLUMNS * QUAD):
+        step = index % QUAD
+        cache.table[entry(cache, LOST - step, index // QUAD)] = (
+            LOST - step - 1 if step < QUAD - 1 else idle
+        )
+    cache.prepared, column = 1, 0
+    while column < automaton.classes and cache.prepared:
         if automaton.class_byte[column] < 0x80:
-            build(scanner, group, 0, automaton.class_byte[column])
+            build(scanner, group, idle, automaton.class_byte[column])
         column += 1
 
 
 @routine
-def report(scanner: Scanner, group: Group, piece: Piece, state: int, at: int) -> None:
+def _report(scanner: Scanner, group: Group, piece: Piece, state: int, at: int) -> None:
     """Act on the events of a state that the byte at `at` led to."""
     notes, note = group.cache.notes, note_of(group, state)
     index = note + EVENTS
@@ -157,58 +177,50 @@ def report(scanner: Scanner, group: Group, piece: Piece, state: int, at: int) ->
 def take(scanner: Scanner, group: Group, piece: Piece, state: int, column: int, at: int) -> int:
     """Take one transition, and return its state."""
     target = group.cache.table[entry(group.cache, state, column)]
-    if target <= 0:
-        if not target:
-            target = build(scanner, group, state, column)
-        report(scanner, group, piece, target, at)
+    if target == LOST:
+        target = build(
+            scanner, group, state, END_COLUMN if column == 255 and group.cache.sealed else column
+        )
+    _report(scanner, group, piece, target, at)
     return target
 
 
-@routine
-def walk(scanner: Scanner, group: Group, piece: Piece, state: int, at: int, stop: int) -> int:
-    """Take the DFA from `at` to `stop`, and return its state there."""
+@routine(forceinline=False)
+def walk(
+    scanner: Scanner, group: Group, piece: Piece, state: int, at: int, stop: int
+) -> tuple[int, int]:
+    """Take the DFA from `at` to `stop`, and return its state and its position.
+
+    In a sealed block that may lie beyond `stop`, if nothing happens before it.
+    """
+    cache, text, trace, loud = group.cache, scanner.text, scanner.trace, scanner.loud
+    reach = scanner.text_stop if cache.sealed else stop
     while at < stop:
         if at >= scanner.tile_stop:
             _speculate(scanner, group, at, state)
-        origin = scanner.trace_start
-        state, at, agrees = _walk_alone(
-            scanner, group, piece, state, at, min(stop, scanner.tile_stop)
-        )
-        if agrees:
-            flagged, trace, index = scanner.flagged, scanner.trace, scanner.next_flagged
-            limit = min(stop, scanner.trusted_stop) - origin
-            while flagged[index] < at - origin:
-                index += 1
-            while flagged[index] < limit and trace[flagged[index]]:
-                report(scanner, group, piece, trace[flagged[index]], origin + flagged[index])
-                index += 1
-            limit = min(limit, flagged[index])
-            scanner.next_flagged = index
-            at, state = origin + limit, trace[limit - 1]
-    return state
-
-
-@routine
-def _walk_alone(
-    scanner: Scanner, group: Group, piece: Piece, state: int, at: int, stop: int
-) -> tuple[int, int, bool]:
-    """Take true steps, at least one, until one agrees with the trace or has events."""
-    cache, text, trace, start = group.cache, scanner.text, scanner.trace, at
-    table, stride, origin = cache.table, cache.stride, cache.origin
-    trusted_stop, trace_start = scanner.trusted_stop, scanner.trace_start
-    while True:
-        byte = load8(text, at)
-        target = opaque(table[byte * stride + origin + state])
-        if target <= 0:
-            state = take(scanner, group, piece, state, byte, at)
-            agrees = at < scanner.trusted_stop and trace[at - trace_start] == state
-            break
-        state = target
-        agrees = at < trusted_stop and trace[at - trace_start] == state
-        if agrees or at + 1 == stop:
-            break
-        if byte == 10:  # what outlives a line may well outlive the next ones too
-            group.guess = state
-        at += 1
-    group.walked += at + 1 - start
-    return state, at + 1, agrees
+        origin, start = scanner.trace_start, at
+        traced = at < scanner.trusted_stop
+        goal = min(stop, (at - origin | QUAD - 1) + origin + 1 if traced else scanner.tile_stop)
+        table, stride, offset = cache.table, 2 * cache.stride, cache.origin
+        while at < goal:
+            byte = load8(text, at)
+            target = item_after(table, offset, byte * stride, state)
+            if target <= LOST:
+                target = take(scanner, group, piece, state, byte, at)
+                stride, offset = 2 * cache.stride, cache.origin
+            state, at = target, at + 1
+        group.walked += at - start
+        quad = (at - origin) >> 2
+        if at - origin & QUAD - 1 or at > scanner.trusted_stop:
+            continue
+        if trace[quad - 1] != state:
+            if load8(text, at - 1) == 10:  # what outlives a line may well outlive the next ones
+                group.guess = state
+            continue
+        index = scanner.next_loud
+        while loud[index] < quad:
+            index += 1
+        scanner.next_loud = index
+        quad = min(loud[index], min(reach, scanner.trusted_stop) - origin >> 2)
+        at, state = origin + QUAD * quad, trace[quad - 1]
+    return state, at

@@ -17,9 +17,17 @@ END = -1
 PAUSE = -2  # the chunk is over, and anything may come next
 PAUSE_WIDE = -3  # the same, but the next character is known to lie beyond ASCII
 CUT = -4  # the chunk goes on in the next piece, which will report the ends at the cut
-COLUMNS = 260
-"""A DFA has a column for each byte, and column `255 - ending` for each ending."""
-LOWEST_STATE = -(1 << 15)
+
+# A DFA has a column for each byte, and column `255 - ending` for each ending. Column 255 is a copy:
+# of the true one for that byte, or of the one for END while the byte only separates whole texts.
+END_COLUMN, TRUE_255, COLUMNS = 255 - END, 260, 261
+
+QUAD = 4
+"""The lanes write down one state in so many."""
+LOST = 1 << 15
+"""The state that a transition has until it is built. States up to it are loud."""
+FIRST = LOST + 1
+"""The state at a text's start."""
 
 NONE, SOME, ALL = range(3)
 """How much of the characters beyond ASCII a label holds."""
@@ -30,7 +38,7 @@ OUTSIDE, HEAD, TAIL = range(3)
 NO_FILTER, PROBES, NIBBLES, GRAMS = range(4)
 
 SEPARATOR = 0xFF
-"""Stands between staged pieces. Text rarely holds it, so the lanes start afresh there."""
+"""Follows each whole text on the stage. UTF-8 never holds it."""
 
 LANES = 8
 STRIDE, OVERLAP = 2064, 96  # a stride of 2,048 would put all the lanes on the same cache sets
@@ -102,12 +110,12 @@ class Cache(Block):
     table: Column16
     stride: int
     origin: int
-    """State 0's place in each column."""
+    """Added to a state, its place in each column."""
     lowest: int
     highest: int
     most_states: int
     note_of: Column32
-    """The place of each state's note, from LOWEST_STATE on."""
+    """The place of each state's note."""
     notes: Column32
     notes_used: int
     notes_limit: int
@@ -116,11 +124,15 @@ class Cache(Block):
     clears: int
     effort: int
     """How many edges were tried to build states."""
-    start_built: int
-    pair_class: Column8
-    pair_table: Column64
+    prepared: int
+    """Whether a lane that is lost can find its way back."""
+    sealed: int
+    """Whether column 255 stands for END."""
+    pair_class: Text
+    """The class of each two bytes: first with byte 255 as itself, then as END."""
+    pair_table: Column16
     pair_stride: int
-    """If not 0, the lanes take two bytes at a step: each entry holds the state after either."""
+    """If not 0, the lanes take two bytes at a step."""
     pair_origin: int
 
 
@@ -299,6 +311,8 @@ class Scanner(Block):
     piece_count: int
     row_count: int
     """How many of the pieces have a row."""
+    sealed: int
+    """Whether the block is whole texts on the stage, and SEPARATOR stands only after each."""
     source: Text
     ahead: int
     """Added to a text position, the place in the source that is worth fetching early."""
@@ -308,9 +322,9 @@ class Scanner(Block):
     """Where the block's text stops, or 0 if its pieces lie scattered."""
 
     trace: Column32
-    flagged: Column32
-    """The places in the trace of the states that are not positive, then one beyond any tile."""
-    next_flagged: int
+    loud: Column32
+    """The places in the trace of the states that are loud, then one beyond any tile."""
+    next_loud: int
     trace_start: int
     tile_stop: int
     trusted_stop: int

@@ -7,20 +7,22 @@ from fyke.matching.kernels.dfa import (
     EVENT_COUNT,
     EVENTS,
     HELD,
+    HELD_BYTES,
     NODE_COUNT,
     context_of,
     intern,
     note_of,
+    seal,
 )
 from fyke.matching.kernels.ends import drop_muted, emit, mute
-from fyke.matching.kernels.lanes import build_start, take, walk
+from fyke.matching.kernels.lanes import FEW_BYTES, prepare, take, walk
 from fyke.matching.kernels.layout import (
     CHAR,
     CUT,
     END,
+    FIRST,
     FRESH,
     HEAD,
-    SHORT_STRIDE,
     TAIL,
     Group,
     Piece,
@@ -37,16 +39,40 @@ _BETWEEN_LOOKS = 16  # bytes to run after a hit before looking whether the autom
 @routine(forceinline=False)
 def scan_block(scanner: Scanner, store: Store, group: Group) -> None:
     """Find the group's ends in the gathered pieces, and add what they leave live to `left`."""
-    bits, search, pieces = group.bits, group.filter, scanner.pieces
     scanner.tile_stop, scanner.trusted_stop = 0 if group.lanes else _NEVER, 0
-    search.searched_from = _NEVER
-    if group.lanes and scanner.text_stop > SHORT_STRIDE and not group.cache.start_built:
-        build_start(scanner, group)
+    group.filter.searched_from = _NEVER
+    if group.lanes and scanner.text_stop > FEW_BYTES and not group.cache.prepared:
+        prepare(scanner, group)
+    seal(group.cache, scanner.sealed & group.lanes)
+    if group.cache.sealed:
+        _scan_sealed(scanner, group)
+    else:
+        _scan_pieces(scanner, store, group)
+
+
+@routine
+def _scan_sealed(scanner: Scanner, group: Group) -> None:
+    """Walk whole texts as one, and so pass over those in which nothing happens."""
+    state, at, index = FIRST, 0, 0
+    while at < scanner.text_stop:
+        while scanner.pieces[index].stop < at:
+            index += 1
+        piece = scanner.pieces[index]
+        if group.bits.active_count:
+            restart(group.bits, at)
+        state, at = walk(scanner, group, piece, state, at, piece.stop + 1)
+        if group.bits.active_count:
+            _finish_tails(scanner, group, piece, END, piece.stop)
+
+
+@routine
+def _scan_pieces(scanner: Scanner, store: Store, group: Group) -> None:
+    bits, search, pieces = group.bits, group.filter, scanner.pieces
     for index in range(scanner.piece_count):
         piece, first = pieces[index], scanner.end_count
         if (piece.row < 0) & (search.searched_from <= piece.at) & (piece.stop <= search.found):
             continue  # a whole text, which the last search passed over
-        state = ticket = 0
+        state, ticket = FIRST, 0
         if bits.active_count | bits.rooted:
             restart(bits, piece.at)
         if piece.link != FRESH:
@@ -61,7 +87,7 @@ def scan_block(scanner: Scanner, store: Store, group: Group) -> None:
             if search.kind:
                 state, at, goal = _skip(scanner, group, piece, state, at)
             if not bits.rooted:
-                state = walk(scanner, group, piece, state, at, goal)
+                state = walk(scanner, group, piece, state, at, goal)[0]
             at = goal
         state = _finish(scanner, group, piece, state, piece.ending, piece.stop)
         if ticket:
@@ -139,7 +165,7 @@ def _skip(
     """
     search, notes, stop, goal = group.filter, group.cache.notes, piece.stop, at
     note = note_of(group, state)
-    busy = notes[note + NODE_COUNT] | notes[note + HELD] != 0
+    busy = notes[note + NODE_COUNT] | notes[note + HELD] & HELD_BYTES != 0
     if not (busy or (group.bits.active_count and catch_up(scanner, group, piece, at))):
         goal = min(next_hit(scanner, search, at, stop), stop)
         if goal == stop and piece.ending == END:

@@ -17,6 +17,7 @@ NIBBLE_BYTES = 3
 NIBBLE_TABLES = 64 * NIBBLE_BYTES
 """The size of its tables, which it finds at an index of a column."""
 
+_I16 = ir.IntType(16)
 _BYTES = ir.VectorType(I8, 32)
 
 
@@ -37,34 +38,62 @@ def _hide(builder: Any, word: Any) -> Any:
     return builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [word], side_effect=False)
 
 
-@intrinsic
-def opaque(_: Any, word: Any) -> Any:
-    """Return a word, of which LLVM then knows nothing. It costs no instruction."""
-    return types.int64(types.int64), lambda _, builder, __, args: _hide(builder, args[0])
+def _spread(builder: Any, kind: Any, word: Any) -> Any:
+    first = builder.insert_element(kind(None), builder.trunc(word, kind.element), I32(0))
+    return builder.shuffle_vector(first, first, _each(ir.VectorType(I32, kind.count), 0))
 
 
 @intrinsic
-def not_positive(_: Any, column: Any, index: Any) -> Any:
-    """Return a bit for each of 64 items of a column of int32, set unless it is positive."""
+def at_most(_: Any, column: Any, index: Any, limit: Any) -> Any:
+    """Return a bit for each of 64 items of a column of int32, set unless it is above `limit`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind = ir.VectorType(I32, 64)
-        items = _load(builder, place(context, builder, column, *args, 64), kind)
-        return _bits(builder, builder.icmp_signed("<", items, _each(kind, 1)))
+        items = _load(builder, place(context, builder, column, *args[:2], 64), kind)
+        return _bits(builder, builder.icmp_signed("<=", items, _spread(builder, kind, args[2])))
 
-    return types.int64(column, types.int64), generate
+    return types.int64(column, types.int64, types.int64), generate
 
 
 @intrinsic
-def store_pair(_: Any, column: Any, index: Any, pair: Any) -> Any:
-    """Store a word as two items of a column of int32, and return the second."""
+def item_after(_: Any, column: Any, origin: Any, skipped: Any, index: Any) -> Any:
+    """Return item `origin + index` of a column of uint16, once so many bytes are skipped.
+
+    It takes an addition that does not wait for `index`, and a load. Left alone, LLVM takes more.
+    """
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        pointer = place(context, builder, column, args[0], args[1], 2)
-        builder.store(args[2], builder.bitcast(pointer, I64.as_pointer()), align=4)
-        return builder.ashr(args[2], I64(32))
+        items, first, skip, last = args
+        place(
+            context,
+            builder,
+            column,
+            items,
+            builder.add(builder.add(first, last), builder.ashr(skip, I64(1))),
+        )
+        base = builder.add(
+            builder.ptrtoint(builder.extract_value(items, 0), I64), builder.shl(first, I64(1))
+        )
+        start = builder.inttoptr(
+            _hide(builder, builder.add(skip, _hide(builder, base))), _I16.as_pointer()
+        )
+        return _hide(builder, builder.zext(builder.load(builder.gep(start, [last])), I64))
 
-    return types.int64(column, types.int64, types.int64), generate
+    return types.int64(column, types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def count_byte(_: Any, text: Any, at: Any, byte: Any) -> Any:
+    """Count a byte among 64."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = ir.VectorType(I8, 64)
+        data = _load(builder, address(context, builder, text, args[0], args[1], I64(64)), kind)
+        return builder.ctpop(
+            _bits(builder, builder.icmp_signed("==", data, _spread(builder, kind, args[2])))
+        )
+
+    return types.int64(text, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -74,8 +103,7 @@ def match_byte(_: Any, text: Any, at: Any, byte: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind = ir.VectorType(I8, 64)
         data = _load(builder, address(context, builder, text, args[0], args[1], I64(64)), kind)
-        wanted = builder.insert_element(kind(None), builder.trunc(args[2], I8), I32(0))
-        wanted = builder.shuffle_vector(wanted, wanted, _each(ir.VectorType(I32, 64), 0))
+        wanted = _spread(builder, kind, args[2])
         return _bits(builder, builder.icmp_signed("==", builder.or_(data, _each(kind, 32)), wanted))
 
     return types.int64(text, types.int64, types.int64), generate
