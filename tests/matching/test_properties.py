@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fyke import Matcher
-from fyke.matching.groups import pair_up
+from fyke.matching.groups import tabulate_quads
 from tests.matching.forcing import ENGINES, force, forced, pairs
 from tests.matching.oracle import random_cuts, random_rules, random_text, true_ends
 
@@ -162,4 +162,4 @@ def test_many_records_with_and_without_the_byte_that_separates_them(engine):
             ]
             assert found.tolist() == expected, patterns
             for running in matcher.engines.running:
-                pair_up(matcher.engines.compiled, running.group.cache)
+                tabulate_quads(matcher.engines.compiled, running.group.cache)

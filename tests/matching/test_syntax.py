@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from unittest.mock import ANY
 
 import pytest
 import re2
@@ -42,6 +43,8 @@ def ends(pattern, text, **options):
         (r"\Qa.*\E+", "a.** ab", [3, 4]),
         ("a{,2}", "aa a{,2}", [8]),
         ("a{x}", "a{x}", [4]),
+        pytest.param("a|{" + "1" * 100_000, "a", [1], id="digits that count nothing"),
+        pytest.param("a" + "(?:(?:b{1000}){500}){0}" * 2000, "a", [1], id="much, no times"),
         (r"\101\x42\x{43}\0", "ABC\0", [4]),
         (r"[]a][^]a]", "]]b", [3]),
         (r"[\d-x]", "-y", [1]),
@@ -129,6 +132,7 @@ def test_random_patterns_are_read_as_re2_reads_them():
         (b"a\xff", 1, "not UTF-8"),
         pytest.param("(" * 10_000 + ")" * 10_000, 250, "nest", id="nested"),
         pytest.param("a" * 500_001, 500_000, "characters", id="long"),
+        pytest.param("".join(rf"[\pL{n:03}]" for n in range(999)), ANY, "ranges", id="classes"),
         ("(a{1000}){1000}", 0, "written out"),
         ("((a{1000}){1000}){1000}", 0, "written out"),
     ],

@@ -31,7 +31,7 @@ MAX_PIECES = 1024
 """The most pieces in a block."""
 
 _FIRST_STRIDE = 96
-_MOST_PAIRED = 512
+_MOST_QUADS = 1 << 18  # entries in a table that takes four bytes at a step
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +97,7 @@ def _cache(compiled: Compiled, memory: int) -> Cache:
         highest=FIRST,
         most_states=max(most_states, QUAD + 2),
         note_of=np.empty(2 * LOST, np.int32),
+        actions=np.empty(2 * LOST, np.int32),
         notes=np.empty(notes_limit + 2 * dfa.NOTE + 10 * compiled.automaton.size, np.int32),
         notes_used=dfa.NOTE,
         notes_limit=notes_limit,
@@ -104,13 +105,14 @@ def _cache(compiled: Compiled, memory: int) -> Cache:
     )
     cache.table[: COLUMNS * _FIRST_STRIDE], cache.notes[: dfa.NOTE] = LOST, 0
     cache.note_of[FIRST], cache.notes[dfa.PREVIOUS] = 0, NOTHING
+    cache.actions[FIRST], cache.actions[LOST] = 0, -1
     return cache
 
 
-def pair_up(compiled: Compiled, cache: Cache) -> None:
-    """Let the lanes of a small DFA take two bytes at a step, by the transitions built so far."""
-    cache.pair_stride, count = 0, cache.highest - cache.lowest + 1
-    if count > _MOST_PAIRED:
+def tabulate_quads(compiled: Compiled, cache: Cache) -> None:
+    """Let the lanes of a small DFA take four bytes at a step, by the transitions built so far."""
+    cache.quad_stride, count = 0, cache.highest - cache.lowest + 1
+    if count > _MOST_QUADS >> 8:
         return
     automaton, first = compiled.automaton, cache.origin + cache.lowest
     table = cache.table[: COLUMNS * cache.stride].reshape(COLUMNS, -1)[:, first : first + count]
@@ -119,11 +121,12 @@ def pair_up(compiled: Compiled, cache: Cache) -> None:
     number_of = np.array(
         [numbers.setdefault(row.tobytes(), len(numbers)) for row in chosen], np.uint8
     )
-    if len(numbers) > 16:
+    if len(numbers) > 16 or count * len(numbers) ** 4 > _MOST_QUADS:
         return
     columns = np.frombuffer(b"".join(numbers), np.uint16).reshape(len(numbers), count)
     true = number_of[automaton.byte_class]
     both = (true, np.append(true[:-1], number_of[-1]))
     cache.pair_class = np.concatenate([np.add.outer(b * len(columns), b).ravel() for b in both])
-    cache.pair_table = columns[:, columns - cache.lowest].ravel()
-    cache.pair_stride, cache.pair_origin = count, -cache.lowest
+    pairs = columns[:, columns - cache.lowest].reshape(-1, count)
+    cache.pairs, cache.quad_table = len(pairs), pairs[:, pairs - cache.lowest].swapaxes(0, 1).ravel()
+    cache.quad_stride, cache.quad_origin = count, -cache.lowest

@@ -159,7 +159,7 @@ class Stream:
 
     def feed(self, chunk: Any) -> np.ndarray:
         """Read the next chunk. Ends count from the stream's start."""
-        matcher = self._open()
+        matcher = self._open() if self._closed else self._matcher
         return matcher.engines.chunk(matcher._streams, chunk, self._slot)
 
     def close(self) -> np.ndarray:

@@ -17,7 +17,7 @@ import numpy as np
 from fyke.matching import literals, relief
 from fyke.matching.automaton import Compiled
 from fyke.matching.filters import build_filter
-from fyke.matching.groups import Part, Running, pair_up
+from fyke.matching.groups import Part, Running, tabulate_quads
 from fyke.matching.kernels.layout import GRAMS, Filter
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 FIRST_REVIEW, _REVIEW = 200_000, 8_000_000
 
-_LANES_COST, _PAIRS_COST, _VECTOR_COST = 0.55, 0.4, 0.08  # for each byte
+_LANES_COST, _QUADS_COST, _VECTOR_COST = 0.5, 0.3, 0.06  # for each byte
 _GRAM_COST = 0.7
 _FAIR_BUILDING = 1.0  # what building states may cost for each byte, for ever
 _WARM_UP, _HOPELESS_WARM_UP = 80e6, 5e6  # and beyond that once: less, if most bytes miss
@@ -96,7 +96,7 @@ class Planner:
         extra = building - watch.building - size * _FAIR_BUILDING
         hopeless = cache.clears > watch.clears or 3 * (cache.misses - watch.misses) > size
         if cache.misses > watch.misses:
-            pair_up(self._compiled, cache)
+            tabulate_quads(self._compiled, cache)
         watch.misses, watch.clears, watch.building, watch.running = (
             cache.misses,
             cache.clears,
@@ -153,4 +153,4 @@ def _base_cost(running: Running) -> float:
     group = running.group
     if group.filter.kind:
         return _GRAM_COST / group.filter.stride if group.filter.kind == GRAMS else _VECTOR_COST
-    return (_PAIRS_COST if group.cache.pair_stride else _LANES_COST) * group.lanes
+    return (_QUADS_COST if group.cache.quad_stride else _LANES_COST) * group.lanes

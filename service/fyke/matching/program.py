@@ -78,7 +78,7 @@ class Writer:
                     _check_size(len(codes))
             return codes
         if isinstance(node, Repeat):
-            return _repeat(self._write(node.body), node.least, node.most)
+            return _repeat(self._write(node.body), node.least, node.most) if node.most != 0 else []
         if isinstance(node, Group):
             return self._write(node.body)
         if isinstance(node, Assert):

@@ -46,7 +46,6 @@ class Ends(NamedTuple):
     consumed: int
 
 
-@functools.cache
 def load_kernel() -> Any:
     """Return the scan, compiled once for all arrays, whether or not they can be written."""
     data = types.Array(types.uint8, 1, "C", readonly=True)
@@ -89,12 +88,17 @@ class Engines:
             sample=np.empty(_SAMPLE, np.uint8),
             fuel=FIRST_REVIEW,
         )
+        self._address = self.scanner.address
         self._end_bytes = self.scanner.ends.data.cast("B")
         self.planner: Planner | None = Planner(compiled)
         self.running: list[Running] = []
         self.retired = {"misses": 0, "clears": 0}
         self._sample = b""
         self.install(plan or [Part(np.arange(compiled.rule_count))])
+
+    @functools.cached_property
+    def _scan(self) -> Any:
+        return load_kernel()
 
     def install(self, plan: list[Part]) -> None:
         """Carry out a plan from now on. Streams hold nodes, so they need no change."""
@@ -141,9 +145,7 @@ class Engines:
                 self.planner.review(self)
             elif status == driver.REVIEW:
                 self.scanner.fuel = FIRST_REVIEW
-            status = load_kernel()(
-                self.scanner.address, streams.store.address, spans.address, data, 0
-            )
+            status = self._scan(self._address, streams.address, spans.address, data, 0)
             if status >= 0:
                 return True
         return False
@@ -171,11 +173,11 @@ class Engines:
         except (TypeError, ValueError, BufferError):
             data = as_text(text)
         with self.lock:
-            count = load_kernel()(self.scanner.address, streams.store.address, 0, data, slot)
-            if count > 0:
-                return np.frombuffer(bytearray(self._end_bytes[: 16 * count]), END)
+            count = self._scan(self._address, streams.address, 0, data, slot)
             if count == 0:
                 return _NO_ENDS
+            if count > 0:
+                return np.ndarray(count, END, bytearray(self._end_bytes[: 16 * count]))
             return self._collect(streams, data, self.scanner.one, count).view(END)
 
     def collect(self, streams: "Streams", data: Bytes, spans: Spans, rule_shift: int) -> Ints:

@@ -40,6 +40,7 @@ class Streams:
     def __init__(self, engines: Engines) -> None:
         self._engines = engines
         self.store = Store(table=Row.rows(1), nodes=np.empty(256, np.int32))
+        self.address = self.store.address
         self._unfinished = (b"", np.zeros(0, bool))
 
     @property

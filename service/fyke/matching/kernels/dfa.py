@@ -120,6 +120,8 @@ def intern(
         notes[note + EVENTS + index] = (
             work.events[index] if index < events else found[index - events]
         )
+    rule = work.events[0] - (3 << 28)
+    cache.actions[state] = rule << 2 | 2 if events == 1 and 0 <= rule < TRIGGER else -min(events, 1)
     cache.notes_used += NOTE + events + count
     return state
 
@@ -157,7 +159,7 @@ def _clear(scanner: Scanner, group: Group) -> None:
         cache.buckets[index] = 0
     _forget(cache.table, 0, COLUMNS * cache.stride)
     cache.lowest, cache.highest, cache.notes_used = LOST - QUAD + 1, FIRST, NOTE
-    cache.pair_stride = cache.prepared = scanner.trusted_stop = 0
+    cache.quad_stride = cache.prepared = scanner.trusted_stop = 0
     cache.clears += 1
     group.guess = FIRST
 

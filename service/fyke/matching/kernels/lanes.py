@@ -11,7 +11,7 @@ Events, a wrong guess and a missing transition are thus all found, and dealt wit
 from typing import Any
 
 from fyke.core.jit import routine
-from fyke.core.memory import load8, load16, trailing_zeros
+from fyke.core.memory import load8, load32, trailing_zeros
 from fyke.matching.kernels.bits import trigger
 from fyke.matching.kernels.blocks import Column16
 from fyke.matching.kernels.dfa import (
@@ -53,14 +53,16 @@ def _one_byte(lanes: Any, state: int, at: int) -> int:
 
 
 @routine
-def _two_bytes(lanes: Any, state: int, at: int) -> int:
-    table, stride, origin, pair_class, text = lanes
-    return item_after(table, origin, load8(pair_class, load16(text, at)) * stride, state)
+def _four_bytes(lanes: Any, state: int, at: int) -> int:
+    table, stride, origin, (pair_class, pairs), text = lanes
+    quad = load32(text, at)
+    symbol = load8(pair_class, quad & 0xFFFF) * pairs + load8(pair_class, quad >> 16)
+    return item_after(table, origin, symbol * stride, state)
 
 
 def _lanes(part: int, overlap: int, size: int) -> Any:
     """Make the loop for parts of one length. As a constant, that spares each lane a register."""
-    take = _one_byte if size == 1 else _two_bytes
+    take = _one_byte if size == 1 else _four_bytes
     quads = part // QUAD
 
     @routine(forceinline=False)
@@ -71,10 +73,9 @@ def _lanes(part: int, overlap: int, size: int) -> Any:
             window(scanner.text, scanner.trace_start, LANES * part + overlap),
             scanner.trace,
         )
-        pair_class = (
-            window(group.cache.pair_class, group.cache.sealed << 16, 1 << 16) if size == 2 else text
-        )
-        lanes = table, 2 * stride, origin, pair_class, text
+        cache = group.cache
+        pair_class = window(cache.pair_class, cache.sealed << 16, 1 << 16) if size > 1 else text
+        lanes = table, 2 * stride, origin, (pair_class, cache.pairs), text
         b = c = d = e = f = g = h = group.guess
         # Each lane runs on into the next one's part, whose first states are the least likely.
         for quad in range(quads + overlap // QUAD):
@@ -96,7 +97,7 @@ def _lanes(part: int, overlap: int, size: int) -> Any:
 
 
 _long_lanes, _short_lanes = _lanes(STRIDE, OVERLAP, 1), _lanes(SHORT_STRIDE, SHORT_OVERLAP, 1)
-_paired_lanes = _lanes(STRIDE, OVERLAP, 2)
+_quad_lanes = _lanes(STRIDE, OVERLAP, QUAD)
 
 
 @routine(forceinline=False)
@@ -106,15 +107,15 @@ def _speculate(scanner: Scanner, group: Group, at: int, state: int) -> None:
     if left < FEW_BYTES:
         scanner.tile_stop, scanner.trusted_stop = scanner.text_stop, 0
         return
-    paired = cache.pair_stride != 0 and 2 * left > TILE
-    size = TILE if paired or 6 * left > 5 * TILE else LANES * SHORT_STRIDE + SHORT_OVERLAP
+    by_quads = cache.quad_stride != 0 and 2 * left > TILE
+    size = TILE if by_quads or 6 * left > 5 * TILE else LANES * SHORT_STRIDE + SHORT_OVERLAP
     scanner.trace_start = min(at, len(scanner.text) - size)
     scanner.tile_stop = scanner.trusted_stop = scanner.trace_start + size
     if scanner.trace_start < at:
         state = group.guess
-    if paired:
-        state, group.guess = _in_pairs(group, state), _in_pairs(group, group.guess)
-        _paired_lanes(scanner, cache.pair_table, cache.pair_stride, cache.pair_origin, group, state)
+    if by_quads:
+        state, group.guess = _in_quads(group, state), _in_quads(group, group.guess)
+        _quad_lanes(scanner, cache.quad_table, cache.quad_stride, cache.quad_origin, group, state)
     elif size == TILE:
         _long_lanes(scanner, cache.table, cache.stride, cache.origin, group, state)
     else:
@@ -123,9 +124,9 @@ def _speculate(scanner: Scanner, group: Group, at: int, state: int) -> None:
 
 
 @routine
-def _in_pairs(group: Group, state: int) -> int:
-    """Return a state, or another if it is newer than the table of pairs."""
-    return state if 0 <= group.cache.pair_origin + state < group.cache.pair_stride else LOST
+def _in_quads(group: Group, state: int) -> int:
+    """Return a state, or another if it is newer than the table of quads."""
+    return state if 0 <= group.cache.quad_origin + state < group.cache.quad_stride else LOST
 
 
 @routine
@@ -185,6 +186,25 @@ def take(scanner: Scanner, group: Group, piece: Piece, state: int, column: int, 
     return target
 
 
+@routine
+def _walk_alone(scanner: Scanner, group: Group, piece: Piece, state: int, at: int, stop: int) -> tuple[int, int]:
+    """Take true steps up to `stop`, or one that does more than end a rule. No end is a branch."""
+    cache, text, ends, count = group.cache, scanner.text, scanner.ends, 2 * scanner.end_count
+    table, stride, origin, actions = cache.table, 2 * cache.stride, cache.origin, cache.actions
+    shift, span, base = scanner.rule_shift, piece.span, piece.base
+    while at < stop:
+        target = item_after(table, origin, load8(text, at) * stride, state)
+        action = actions[target]
+        if action < 0:
+            scanner.end_count = count >> 1
+            return take(scanner, group, piece, state, load8(text, at), at), at + 1
+        index = min(count, len(ends) - 2)
+        ends[index], ends[index + 1] = action >> 2 << shift | span, base + at
+        state, at, count = target, at + 1, count + (action & 2)
+    scanner.end_count = count >> 1
+    return state, at
+
+
 @routine(forceinline=False)
 def walk(
     scanner: Scanner, group: Group, piece: Piece, state: int, at: int, stop: int
@@ -201,14 +221,7 @@ def walk(
         origin, start = scanner.trace_start, at
         traced = at < scanner.trusted_stop
         goal = min(stop, (at - origin | QUAD - 1) + origin + 1 if traced else scanner.tile_stop)
-        table, stride, offset = cache.table, 2 * cache.stride, cache.origin
-        while at < goal:
-            byte = load8(text, at)
-            target = item_after(table, offset, byte * stride, state)
-            if target <= LOST:
-                target = take(scanner, group, piece, state, byte, at)
-                stride, offset = 2 * cache.stride, cache.origin
-            state, at = target, at + 1
+        state, at = _walk_alone(scanner, group, piece, state, at, goal)
         group.walked += at - start
         quad = (at - origin) >> 2
         if at - origin & QUAD - 1 or at > scanner.trusted_stop:

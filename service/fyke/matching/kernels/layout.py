@@ -116,6 +116,8 @@ class Cache(Block):
     most_states: int
     note_of: Column32
     """The place of each state's note."""
+    actions: Column32
+    """For each state: 0 for no event, `rule << 2 | 2` for one end just before its byte, else -1."""
     notes: Column32
     notes_used: int
     notes_limit: int
@@ -130,10 +132,11 @@ class Cache(Block):
     """Whether column 255 stands for END."""
     pair_class: Text
     """The class of each two bytes: first with byte 255 as itself, then as END."""
-    pair_table: Column16
-    pair_stride: int
-    """If not 0, the lanes take two bytes at a step."""
-    pair_origin: int
+    pairs: int
+    quad_table: Column16
+    quad_stride: int
+    """If not 0, the lanes take four bytes at a step."""
+    quad_origin: int
 
 
 class Word(Block):
@@ -218,6 +221,7 @@ class Filter(Block):
     reach: int
     """How far before a hit a match may start, passing only bytes that are `leading`."""
     leading: Column8
+    fetched: int
     searched_from: int
     found: int
     sure: int

@@ -37,8 +37,13 @@ def fold(ranges: Ranges, unicode: bool) -> Ranges:
     """Add each character's other cases: by Unicode's simple folding, or within ASCII."""
     if unicode and ranges and ranges[-1][1] > 0x7F:
         cased, others = _cases()
-        found = (cased[bisect_left(cased, a) : bisect_right(cased, b)] for a, b in ranges)
-        return union(ranges, *(others[char] for char in chain(*found)))
+        found = [
+            others[char]
+            for low, high in ranges
+            for char in cased[bisect_left(cased, low) : bisect_right(cased, high)]
+            if others[char][0][0] < low or others[char][-1][0] > high
+        ]
+        return union(ranges, *found)
     letters = clip(ranges, 0x41, 0x5A) + clip(ranges, 0x61, 0x7A)
     ranges = union(ranges, tuple((low ^ 0x20, high ^ 0x20) for low, high in letters))
     if unicode:
@@ -58,7 +63,7 @@ def _cases() -> tuple[list[int], dict[int, Ranges]]:
                 folded = char.lower()
             if len(folded) == 1 and folded != char:
                 orbits.setdefault(folded, [ord(folded)]).append(ord(char))
-    others = {c: tuple((o, o) for o in orbit) for orbit in orbits.values() for c in orbit}
+    others = {c: tuple((o, o) for o in sorted(orbit)) for orbit in orbits.values() for c in orbit}
     return sorted(others), others
 
 

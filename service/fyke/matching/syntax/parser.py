@@ -32,10 +32,12 @@ MAX_DEPTH = 250
 """How deep groups may nest, and the nodes of a tree too, so that it can be walked by recursion."""
 MAX_LENGTH = 500_000
 """The most characters in a pattern."""
+MAX_RANGES = 100_000
+"""The most ranges in a pattern's different large classes. All the letters make about 700."""
 
 _TOKEN = re.compile(
     rf"""(?P<letters>[^\\\[().^$|*+?{{\#]+)
-    |(?P<repeat>(?:[*+?]|\{{(?:[0-9]+,?[0-9]*|,[0-9]+)\}})[?+]?)
+    |(?P<repeat>(?:[*+?]|\{{(?:[0-9]++,?[0-9]*+|,[0-9]++)\}})[?+]?)
     |(?P<anchor>[$^]|\\[AzbB])
     |(?P<quote>\\Q.*?(?:\\E|\Z))
     |(?P<reference>\\[1-7](?![0-7])|\\[89]|\\k<\w+>|\(\?P=\w+\))
@@ -122,10 +124,11 @@ class _Parser:
 
     def __init__(self, pattern: str, utf8: bool, extended: bool, flags: frozenset[str]) -> None:
         self.pattern, self.utf8, self.extended, self.flags = pattern, utf8, extended, flags
-        self.start = self.stop = self.captures = 0
+        self.start = self.stop = self.captures = self.ranges = 0
         self.group = _Open("", 0, flags)
         self.outer: list[_Open] = []
         self.names: dict[str, int] = {}
+        self.large: set[str] = set()
         self.repeated = False
 
     def parse(self) -> Node:
@@ -168,7 +171,13 @@ class _Parser:
             self.group.last_depth, self.repeated = 0, False
 
     def _atom(self, text: str) -> None:
-        self._add(atoms.atom(text, "i" in self.flags, self.utf8))
+        chars = atoms.atom(text, "i" in self.flags, self.utf8)
+        if len(chars.ranges) > 16 and text not in self.large:
+            self.large.add(text)
+            self.ranges += len(chars.ranges)
+            if self.ranges > MAX_RANGES:
+                raise PatternError(f"a pattern's classes may hold {MAX_RANGES:,} ranges in all")
+        self._add(chars)
 
     def _dot(self, _: str) -> None:
         self._add(atoms.dot("s" in self.flags, self.utf8))
