@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fyke import Matcher
-from fyke.matching.kernels.layout import GRAMS, NIBBLES, PROBES
+from fyke.matching.kernels.layout import GRAMS, NIBBLES, PROBES, WINDOWS
 from fyke.matching.literals import Sample, required
 from fyke.matching.syntax import parse
 from tests.matching.forcing import forced
@@ -71,3 +71,20 @@ def test_a_filter_comes_by_itself_and_steps_aside_for_text_full_of_its_literal()
     assert matcher.engines.running[0].literals
     assert len(matcher.scan(b"needle, " * 600_000 + b"needle1")) == 1
     assert not matcher.engines.running[0].literals
+
+
+def test_a_long_rule_with_no_literal_is_found_by_windows():
+    patterns, r = [r"\b[0-9a-f]{20}\b", "[0-4é]{17,}[a-c]"], random.Random(0)
+    plain, filtered = forced(patterns, "dfa"), forced(patterns, "filtered dfa")
+    assert filtered.engines.running[0].group.filter.kind == WINDOWS
+    runs = (
+        "".join(r.choices(r.choice(["012ab", "0é1111111a"]), k=r.randint(0, 24)))
+        for _ in range(4000)
+    )
+    text = "".join(run + r.choice([" ", "xyz "]) for run in runs).encode()
+    expected = plain.scan(text).tolist()
+    assert len(expected) > 50 and filtered.scan(text).tolist() == expected
+    stream = filtered.stream()
+    assert [
+        end for at in range(0, len(text), 333) for end in stream.feed(text[at : at + 333]).tolist()
+    ] == expected

@@ -73,16 +73,15 @@ class Drawing:
                 columns.append(free := [" "] * len(self.labels))
             free[top : bottom + 1] = "│" * (bottom + 1 - top)
             for row in rows:
-                free[row] = (
-                    "▶" if row == rows[0] else "┌" if row == top else "└" if row == bottom else "├"
-                )
+                corner = "┌" if row == top else "└" if row == bottom else "├"
+                free[row] = corner + ("▶" if row == rows[0] else "─")
         columns = columns[::-1] if len(columns) <= _MOST_ARCS else []
         width, lines = max(map(len, self.labels)), []
         for node, (label, targets) in enumerate(zip(self.labels, self.follow, strict=True)):
-            gutter, joined = "", False
-            for column in columns:
-                joined |= column[node] not in " │"
-                gutter += ("─" if joined and column[node] == " " else column[node]) + " ─"[joined]
+            gutter = ""
+            for cell in (column[node] for column in columns):
+                line = "─" if gutter.strip(" │") else " "
+                gutter += cell.replace(" ", line).ljust(2, line)
             leads = ", ".join("itself" if target == node else str(target) for target in targets)
             lines.append(f"{gutter}{node:>4} {label:{width}}  {'→ ' * bool(leads)}{leads}".rstrip())
         return "\n".join(lines)

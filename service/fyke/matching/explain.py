@@ -56,10 +56,11 @@ def explain(matcher: Matcher, sample: bytes) -> list[Report]:
             alone.engines.planner = None
             for _ in alone.scan_spans(head, np.array([0]), np.array([len(head)])):
                 pass
-            if (states := alone.stats()["states"]) >= _MANY_STATES:
-                report.reasons.append(
-                    f"builds {states:,} DFA states by itself in {len(head):,} bytes"
-                )
+            stats = alone.stats()
+            if stats["clears"]:
+                report.reasons.append("overflows a DFA's cache by itself")
+            elif stats["states"] >= _MANY_STATES:
+                report.reasons.append(f"builds {stats['states']:,} DFA states by itself")
         report.reasons += _reasons(report, len(sample))
     return sorted(reports, key=lambda report: report.rule)
 

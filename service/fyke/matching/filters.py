@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from fyke.matching.kernels.layout import GRAMS, NIBBLES, PROBES, Filter
+from fyke.matching.kernels.layout import GRAMS, NIBBLES, PROBES, WINDOWS, Filter
 from fyke.matching.kernels.search import GRAM_FACTOR, GRAM_SHIFT
 from fyke.matching.kernels.vectors import NIBBLE_BYTES
 from fyke.matching.literals import Literals, Sample, fold
@@ -16,9 +16,12 @@ _TOP_BITS = -0x7F7F7F7F7F7F7F80
 
 def build_filter(literals: Literals, sample: Sample) -> Filter:
     """Return a search that stops inside every one of the literals."""
+    leading = literals.leading_bytes()
+    if not literals.texts:
+        return Filter(kind=WINDOWS, reach=literals.reach, leading=leading)
     texts = sorted({fold(text) for text in literals.texts})
     if len(shared := os.path.commonprefix(texts)) >= min(8, *map(len, texts)):  # noqa: RUF071
-        texts = [shared]
+        texts = [texts[0][: len(shared)]]
     shortest = min(map(len, texts))
     if len(texts) == 1:
         gram, (start, *probes) = min(shortest, 8), _probes(texts[0][:_FURTHEST], sample)
@@ -40,7 +43,7 @@ def build_filter(literals: Literals, sample: Sample) -> Filter:
     seen[words * GRAM_FACTOR >> GRAM_SHIFT & len(seen) - 1] = 1
     search.seen, search.gram_mask = seen, -1 if gram == 8 else (1 << 8 * gram) - 1
     search.wide_mask, search.reach = _TOP_BITS * literals.wide, literals.reach
-    search.leading = [literals.leading >> byte & 1 for byte in range(256)]
+    search.leading = leading
     return search
 
 
@@ -50,9 +53,7 @@ def _probes(text: bytes, sample: Sample) -> list[int]:
     length = max(found.shape[1] - len(text), 0)
     rows = np.packbits([row[at : at + length] for at, row in enumerate(found)], axis=1)
     together = np.array([np.bitwise_count(rows & row).sum(axis=1) for row in rows], np.int64)
-    first, second = sorted(
-        np.unravel_index((together + np.eye(len(text))).argmin(), together.shape)
-    )
+    first, second = sorted(divmod(int((together + np.eye(len(text))).argmin()), len(text)))
     start = min(first, max(len(text) - 8, 0))
     return [start, first - start, text[first], second - start, text[second]]
 

@@ -128,5 +128,8 @@ def tabulate_quads(compiled: Compiled, cache: Cache) -> None:
     both = (true, np.append(true[:-1], number_of[-1]))
     cache.pair_class = np.concatenate([np.add.outer(b * len(columns), b).ravel() for b in both])
     pairs = columns[:, columns - cache.lowest].reshape(-1, count)
-    cache.pairs, cache.quad_table = len(pairs), pairs[:, pairs - cache.lowest].swapaxes(0, 1).ravel()
+    cache.pairs, cache.quad_table = (
+        len(pairs),
+        pairs[:, pairs - cache.lowest].swapaxes(0, 1).ravel(),
+    )
     cache.quad_stride, cache.quad_origin = count, -cache.lowest

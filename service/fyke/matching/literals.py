@@ -18,6 +18,7 @@ from fyke.matching.syntax import INVALID, Alternate, Chars, Concat, Group, Node,
 UNBOUNDED = 1 << 40
 _MOST_SPELLINGS = 24
 _LONGEST = 48
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 16, 64
 _BEYOND_ASCII = (1 << 256) - (1 << 128)
 _FOLDED = bytes(byte | 0x20 for byte in range(256))
 _Exact = tuple[frozenset[bytes], bool]
@@ -27,12 +28,17 @@ class Literals(NamedTuple):
     """Every match holds one of `texts`, as the rule spells them, or a byte beyond ASCII if `wide`.
 
     Up to the end of that, it has at most `reach` bytes, all of them bits of `leading`.
+    With no texts, every match instead starts with a window of `reach` such bytes.
     """
 
     texts: frozenset[bytes]
     wide: bool
     reach: int
     leading: int
+
+    def leading_bytes(self) -> np.ndarray:
+        """Return `leading` as a flag for each byte."""
+        return np.array([self.leading >> byte & 1 for byte in range(256)], bool)
 
 
 def fold(text: bytes) -> bytes:
@@ -45,6 +51,7 @@ class Sample:
 
     def __init__(self, text: bytes) -> None:
         padded = np.frombuffer(fold(text) + bytes(8), np.uint8)
+        self._text = np.frombuffer(text, np.uint8)
         self.folded = padded[: len(text)]
         self._words = np.sort(
             np.ndarray(len(text), ">u8", padded.data, strides=(1,)).astype(np.uint64)
@@ -60,6 +67,12 @@ class Sample:
 
     def cost(self, literals: Literals) -> float:
         """Estimate how much text a search for these leaves to the automaton."""
+        if not literals.texts:
+            others = np.flatnonzero(~literals.leading_bytes()[self._text])
+            runs = np.diff(others, prepend=-1, append=len(self._text)) - 1
+            return (50 + runs[runs >= literals.reach]).sum() + 3 * (
+                len(self._text) + 9999
+            ) / literals.reach
         texts = [fold(text) for text in literals.texts]
         counts = self.counts([text[:8] for text in texts] + [text[-8:] for text in texts])
         seen = np.minimum(counts[: len(texts)], counts[len(texts) :]).sum()
@@ -98,6 +111,25 @@ def _runs(exact: list[_Exact | None], most: int) -> Iterator[tuple[frozenset[byt
                 [text + more for text in texts for more in sorted(item[0])],
                 wide or item[1],
             )
+
+
+def window(trees: list[Node], utf8: bool) -> Literals | None:
+    """Return the window that every match of some trees starts with, if it is long enough to pay."""
+    length, leading = _LONGEST_WINDOW, 0
+    for tree in trees:
+        length, leading = min(length, shortest(tree)), leading | _extent(tree, utf8)[1]
+        if length < _SHORTEST_WINDOW:
+            return None
+    return Literals(frozenset(), False, length, leading)
+
+
+def shortest(node: Node) -> int:
+    """Return the fewest characters that a node can match."""
+    if isinstance(node, Concat | Alternate):
+        return (sum if isinstance(node, Concat) else min)(map(shortest, node.items))
+    if isinstance(node, Group | Repeat):
+        return shortest(node.body) * (node.least if isinstance(node, Repeat) else 1)
+    return int(isinstance(node, Chars))
 
 
 def join(choices: list[Literals]) -> Literals:

@@ -10,6 +10,7 @@ Costs are estimated nanoseconds. Each trial is paid for by work already done, so
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -139,14 +140,13 @@ class Planner:
 def find_literals(
     compiled: Compiled, part: Part, sample: literals.Sample
 ) -> literals.Literals | None:
-    """Return literals for all of a part's rules, or None if one of them has none."""
-    found = []
-    for rule in part.rules:
-        choice = literals.required(compiled.trees[rule], bool(compiled.automaton.utf8), sample)
-        if choice is None:
-            return None
-        found.append(choice)
-    return literals.join(found) if found else None
+    """Return what to search for before all of a part's rules, or None if there is nothing."""
+    trees, utf8 = [compiled.trees[rule] for rule in part.rules], bool(compiled.automaton.utf8)
+    each = list(takewhile(bool, (literals.required(tree, utf8, sample) for tree in trees)))
+    choices = [literals.window(trees, utf8)]
+    if trees and len(each) == len(trees):
+        choices.append(literals.join(list(filter(None, each))))
+    return min(filter(None, choices), key=sample.cost, default=None)
 
 
 def _base_cost(running: Running) -> float:

@@ -84,6 +84,7 @@ class Engines:
             trace=np.empty(TILE // QUAD + 64, np.int32),
             ends=np.empty(2 * (BUDGET + self._block_ends), np.int64),
             spare=np.empty(2 * self._block_ends, np.int64),
+            tally=np.empty(BLOCK + 64, np.int32),
             muted=np.zeros(compiled.rule_count, np.int64),
             sample=np.empty(_SAMPLE, np.uint8),
             fuel=FIRST_REVIEW,
@@ -225,7 +226,7 @@ def as_ints(values: Any) -> Ints:
     array = np.asarray(values)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise ValueError("offsets, sizes and slots must be flat arrays of integers")
-    return np.require(array, np.int64, "CA")
+    return np.require(array, np.int64, ["C", "A"])
 
 
 def checked_spans(data: Bytes, starts: Any, sizes: Any) -> tuple[Ints, Ints]:

@@ -167,7 +167,8 @@ class Streams:
     def reserve(self, count: int) -> None:
         """Make sure that there are `count` slots. The caller holds the lock."""
         if count >= len(self.store.table):
-            self.store.table = grown(self.store.table, count + 1)
+            table: Any = grown(self.store.table, count + 1)
+            self.store.table = table
 
     def _rows(self, slots: Any, lowest: int = 0) -> Ints:
         slots = as_ints(slots)

@@ -130,7 +130,7 @@ class _Layout:
         return moves
 
     def _needed(self, target: np.ndarray) -> np.ndarray:
-        """Find the gap that each unit starts with, and return the tables of the bytes that end it."""
+        """Find the gap that each unit starts with, and return tables of the bytes that end it."""
         opens, row = _openings(self.compiled, self.targets)
         tables = np.zeros((len(self.units), NIBBLE_BYTES, 2, 16), np.uint8)
         for unit, table in zip(self.units, tables, strict=True):

@@ -1,7 +1,6 @@
 """The ends of a block: noted as the engines find them, and put in order afterwards."""
 
 from fyke.core.jit import routine
-from fyke.matching.kernels.blocks import Column64
 from fyke.matching.kernels.layout import Piece, Scanner
 
 
@@ -39,39 +38,59 @@ def drop_muted(scanner: Scanner, first: int, offset: int, ticket: int) -> None:
 
 
 @routine
-def _before(ends: Column64, left: int, right: int, span_mask: int) -> bool:
-    spans = (ends[left] & span_mask) - (ends[right] & span_mask)
-    offsets, rules = ends[left + 1] - ends[right + 1], ends[left] - ends[right]
-    return (spans if spans else offsets if offsets else rules) < 0
-
-
-@routine
-def _run_stop(ends: Column64, start: int, stop: int, span_mask: int) -> int:
-    while start + 2 < stop and _before(ends, start, start + 2, span_mask):
-        start += 2
-    return min(start + 2, stop)
+def _piece_of(scanner: Scanner, key: int, guess: int) -> int:
+    """Return the piece of an end. A group's ends come by piece, so the last one's is near."""
+    span = key & (1 << scanner.rule_shift) - 1
+    if scanner.pieces[guess].span > span:
+        guess = 0
+    while scanner.pieces[guess].span < span:
+        guess += 1
+    return guess
 
 
 @routine(forceinline=False)
 def put_in_order(scanner: Scanner, first: int) -> None:
-    """Sort the ends from `first` on, and keep each once, by merging the runs that are in order."""
-    ends, spare, span_mask = scanner.ends, scanner.spare, (1 << scanner.rule_shift) - 1
-    start, stop = 2 * first, 2 * scanner.end_count
-    while _run_stop(ends, start, stop, span_mask) < stop:
-        left, count = start, 0
-        while left < stop:
-            middle = right = _run_stop(ends, left, stop, span_mask)
-            last = _run_stop(ends, middle, stop, span_mask)
-            while left < middle or right < last:
-                if left == middle or (right < last and _before(ends, right, left, span_mask)):
-                    taken, right = right, right + 2
-                else:
-                    taken, left = left, left + 2
-                key, end = ends[taken], ends[taken + 1]
-                if count == 0 or key != spare[count - 2] or end != spare[count - 1]:
-                    spare[count], spare[count + 1], count = key, end, count + 2
-            left = last
-        for index in range(count):
-            ends[start + index] = spare[index]
-        stop = start + count
-    scanner.end_count = stop >> 1
+    """Sort the ends from `first` on, and keep each once.
+
+    They are dealt by place into about as many buckets as there are ends, and insertion then has
+    little left to do.
+    """
+    ends, spare, tally, pieces = scanner.ends, scanner.spare, scanner.tally, scanner.pieces
+    start, count, places, shift = 2 * first, scanner.end_count - first, 0, 0
+    if count < 2:
+        return
+    for index in range(scanner.piece_count):
+        piece = pieces[index]
+        piece.rank = places - piece.base - piece.at
+        places += piece.stop - piece.at + 1
+    while places >> shift > 2 * count:
+        shift += 1
+    for index in range((places >> shift) + 2):
+        tally[index] = 0
+    number = 0
+    for index in range(start, start + 2 * count, 2):
+        number = _piece_of(scanner, ends[index], number)
+        ends[index + 1] += pieces[number].rank
+        tally[(ends[index + 1] >> shift) + 1] += 2
+    for index in range(places >> shift):
+        tally[index + 1] += tally[index]
+    for index in range(start, start + 2 * count, 2):
+        at = tally[ends[index + 1] >> shift]
+        spare[at], spare[at + 1], tally[ends[index + 1] >> shift] = (
+            ends[index],
+            ends[index + 1],
+            at + 2,
+        )
+    for index in range(2, 2 * count, 2):
+        key, place, at = spare[index], spare[index + 1], index
+        while at and (spare[at - 1] > place or (spare[at - 1] == place and spare[at - 2] > key)):
+            spare[at], spare[at + 1], at = spare[at - 2], spare[at - 1], at - 2
+        spare[at], spare[at + 1] = key, place
+    key = place = -1
+    for index in range(0, 2 * count, 2):
+        fresh = (spare[index] != key) | (spare[index + 1] != place)
+        key, place = spare[index], spare[index + 1]
+        number = _piece_of(scanner, key, number)
+        ends[start], ends[start + 1] = key, place - pieces[number].rank
+        start += 2 * fresh
+    scanner.end_count = start >> 1

@@ -187,7 +187,9 @@ def take(scanner: Scanner, group: Group, piece: Piece, state: int, column: int, 
 
 
 @routine
-def _walk_alone(scanner: Scanner, group: Group, piece: Piece, state: int, at: int, stop: int) -> tuple[int, int]:
+def _walk_alone(
+    scanner: Scanner, group: Group, piece: Piece, state: int, at: int, stop: int
+) -> tuple[int, int]:
     """Take true steps up to `stop`, or one that does more than end a rule. No end is a branch."""
     cache, text, ends, count = group.cache, scanner.text, scanner.ends, 2 * scanner.end_count
     table, stride, origin, actions = cache.table, 2 * cache.stride, cache.origin, cache.actions

@@ -35,7 +35,7 @@ NONE, SOME, ALL = range(3)
 OUTSIDE, HEAD, TAIL = range(3)
 """Who runs a node for a group: nobody, the DFA or the bit-parallel engine."""
 
-NO_FILTER, PROBES, NIBBLES, GRAMS = range(4)
+NO_FILTER, PROBES, NIBBLES, GRAMS, WINDOWS = range(5)
 
 SEPARATOR = 0xFF
 """Follows each whole text on the stage. UTF-8 never holds it."""
@@ -282,6 +282,8 @@ class Piece(Block):
     """Where its live nodes come from: an earlier piece, FROM_ROW or FRESH."""
     next_offset: int
     next_look: int
+    rank: int
+    """While ends are sorted: added to an offset, its place among all those of the block."""
 
 
 FROM_ROW, FRESH = -1, -2
@@ -340,6 +342,7 @@ class Scanner(Block):
     rule_shift: int
     spare: Column64
     """Room to sort a block's ends, which also bounds how many it may have."""
+    tally: Column32
     left: Column32
     left_count: int
     muted: Column64

@@ -5,12 +5,15 @@ ignored, which folds ASCII case. One literal is found by two of its bytes, at 64
 and a few by the nibbles of three (as in Hyperscan's Teddy); a hash of up to eight bytes confirms
 them. Thousands are found by that hash alone, taken only as often as it must be to fall inside the
 shortest of them.
+
+Long rules with no literal are found by reading a window as long as their shortest match backwards,
+after Navarro and Raffinot: a byte that no match holds moves the window to just beyond it.
 """
 
 from fyke.core.jit import routine
 from fyke.core.memory import load8, load64, trailing_zeros
 from fyke.core.records import Bytes
-from fyke.matching.kernels.layout import GRAMS, PROBES, Filter, Scanner
+from fyke.matching.kernels.layout import GRAMS, PROBES, WINDOWS, Filter, Scanner
 from fyke.matching.kernels.vectors import beyond_ascii, match_byte, match_nibbles, prefetch
 
 FOLD = 0x2020202020202020
@@ -73,6 +76,20 @@ def _by_grams(search: Filter, text: Bytes, at: int, stop: int) -> int:
 
 
 @routine
+def _by_windows(search: Filter, text: Bytes, at: int, stop: int) -> int:
+    leading, length, known = search.leading, search.reach, at
+    while at < stop:
+        back = at + length
+        while back > known and leading[load8(text, back - 1)]:
+            back -= 1
+        if back == known:
+            break
+        search.candidates += 1
+        at, known = back, at + length
+    return at
+
+
+@routine
 def next_hit(scanner: Scanner, search: Filter, at: int, stop: int) -> int:
     """Return the first hit from `at`, or a position from `stop` on.
 
@@ -84,6 +101,8 @@ def next_hit(scanner: Scanner, search: Filter, at: int, stop: int) -> int:
     limit = min(max(stop, scanner.text_stop), len(text) - _MARGIN)
     if search.kind == GRAMS:
         found = _by_grams(search, text, at, limit)
+    elif search.kind == WINDOWS:
+        found = _by_windows(search, text, at, limit)
     else:
         found = _by_vectors(search, text, at, limit)
     search.searched_from, search.found, search.sure = at, found, found < limit

@@ -49,7 +49,7 @@ def at_most(_: Any, column: Any, index: Any, limit: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind = ir.VectorType(I32, 64)
-        items = _load(builder, place(context, builder, column, *args[:2], 64), kind)
+        items = _load(builder, place(context, builder, column, args[0], args[1], 64), kind)
         return _bits(builder, builder.icmp_signed("<=", items, _spread(builder, kind, args[2])))
 
     return types.int64(column, types.int64, types.int64), generate
@@ -115,7 +115,7 @@ def beyond_ascii(_: Any, text: Any, at: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         kind = ir.VectorType(I8, 64)
-        data = _load(builder, address(context, builder, text, *args, I64(64)), kind)
+        data = _load(builder, address(context, builder, text, args[0], args[1], I64(64)), kind)
         return _bits(builder, builder.icmp_signed("<", data, _each(kind, 0)))
 
     return types.int64(text, types.int64), generate
