@@ -4,7 +4,7 @@ Both run exactly once, and share the machine with the broker, which a discarded 
 peer uses the Processor API on byte arrays, the system's Hyperscan through Java's foreign-function
 API, a cached in-memory store, the parallel collector, and large polls and batches; the better of
 one and two threads counts. Each load is a backlog on four partitions in batches of 1 MB, unless its
-name says otherwise. The rate is taken from the group's offsets over the last two thirds of the
+name says otherwise. The rate is taken from the group's offsets over the last three quarters of the
 backlog, which leaves out start-up and the JIT's warm-up; a forwarded load ends with its last
 policy. Transitions are Q-learning's, for eight models of 1,000 states. Matches and final values
 must agree, or the benchmark fails. Delay runs from a line's timestamp to a `read_committed` reader
@@ -107,11 +107,12 @@ class Contender(Service):
             with contextlib.suppress(KafkaException):
                 if (done := sum(self.offsets())) > samples[-1][1]:
                     samples.append((time.time(), done))
-        finish, last = samples[-1]
-        assert len(samples) > 2, "the backlog is too short to be timed"
-        start, first = next((s for s in samples[1:-1] if s[1] >= last / 3), samples[1])
+        # Offsets lag the work at every sample but the last, so that one is left out.
+        window = [sample for sample in samples[:-1] if sample[1] >= samples[-1][1] / 4]
+        assert len(window) > 1, "the backlog is too short to be timed"
+        (start, first), (finish, last) = window[0], window[-1]
         if self.load.job == "forward":
-            (start, first), finish = samples[1], self.last_policy_time(total)
+            (start, first), (finish, last) = samples[1], (self.last_policy_time(total), total)
         return (last - first) / (finish - start)
 
     def last_policy_time(self, total):
