@@ -53,13 +53,13 @@ RESTORE_STEPS = [
 ]
 
 WORKER_FAULTS = {
-    "kill_in_commit": 30,
+    "kill_in_commit": 36,
     "kill_in_restore": 12,
     "freeze": 14,
     "freeze_before_commit": 3,
     "freeze_in_restore": 5,
-    "lose_a_message": 18,
-    "join_in_restore": 4,
+    "lose_a_message": 22,
+    "join_in_restore": 3,
     "scale": 2,
 }
 BROKER_FAULTS = {
@@ -129,7 +129,7 @@ class Harness:
             PARTITIONS,
             kafka=TIMEOUTS,
             scan={"inputs": [{"topic": topic, "framing": framing} for topic, framing in inputs]},
-            learn={"publish_interval": "300ms", "steps": service.topic("steps"), "window": "1h"},
+            learn={"publish_interval": "500ms", "steps": service.topic("steps"), "window": "1h"},
         )
         states = map(service.state_topic, (service.chunks, service.transitions))
         service.create(*states, partitions=PARTITIONS, config=EAGER_COMPACTION)

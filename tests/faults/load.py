@@ -50,7 +50,7 @@ def is_usable(key, value):
 class Load:
     """Chunks cut at random places, lines, transitions and steps: in every codec, some aborted."""
 
-    def __init__(self, service, seed, pause=0.1):
+    def __init__(self, service, seed, pause=0.25):
         self._service = service
         self._rng = random.Random(seed)
         self._pause = pause
@@ -113,7 +113,7 @@ class Load:
             yield service.transitions, b"rmax-spread", shared, partition
         if rng.random() < 0.3:
             yield service.transitions, *rng.choice(_UNUSABLE), rng.randrange(PARTITIONS)
-        if self._rounds % 50 == 0:
+        if self._rounds % 30 == 0:
             state = rng.randrange(WIDE_STATES)
             yield service.transitions, b"wide", self._move(state, state + 1), -1
 
@@ -171,7 +171,7 @@ class Load:
             plain = [self._service.producer(**{"compression.type": codec}) for codec in _CODECS]
             transactional = self._transactional()
             while not self._stopping.wait(self._pause):
-                if self._rng.random() < 0.1:
+                if self._rng.random() < 0.15:
                     transactional = self._transact(transactional, self._rng.random() < 0.5)
                 else:
                     self._write(self._rng.choice(plain), self._round())

@@ -1,5 +1,6 @@
 """A file of transitions or steps as records, each for the partition where its model lives."""
 
+import os
 from collections.abc import Iterator
 from io import BufferedReader
 
@@ -19,7 +20,7 @@ def read_transitions(
     file: BufferedReader, name: str, model: str | None, options: Options | None
 ) -> Iterator[Records]:
     """Yield MessagePack records keyed by `model`, or else by each one's own `model` field."""
-    reader = LogReader(file, options)
+    reader = LogReader(file, options, live=not os.path.isfile(name))
     for piece in reader:
         records = piece.records if model is None else keyed(piece.records, model.encode())
         problems = {
