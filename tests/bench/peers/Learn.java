@@ -12,7 +12,8 @@ import org.msgpack.core.buffer.ArrayBufferInput;
 
 /**
  * Q-learning with fyke's default rate. A row of the store holds one state's values, then its counts.
- * Its key is the model's name and the state as it was packed. Policies go out twice a second.
+ * Its key is the model's name and the state as it was packed. Rows are read from a hash map, which
+ * is far quicker than the store's cache, and written through. Policies go out twice a second.
  */
 final class Learn implements Processor<byte[], byte[], byte[], byte[]> {
     private static final int ACTIONS = 6;
@@ -21,6 +22,7 @@ final class Learn implements Processor<byte[], byte[], byte[], byte[]> {
     private final ArrayBufferInput input = new ArrayBufferInput(new byte[0]);
     private final MessageUnpacker unpacker = MessagePack.newDefaultUnpacker(input);
     private final Set<Bytes> changed = new HashSet<>();
+    private final Map<Bytes, byte[]> table = new HashMap<>();
     private final byte[] name = new byte[64];
     private ProcessorContext<byte[], byte[]> context;
     private KeyValueStore<Bytes, byte[]> store;
@@ -29,6 +31,9 @@ final class Learn implements Processor<byte[], byte[], byte[], byte[]> {
     public void init(ProcessorContext<byte[], byte[]> context) {
         this.context = context;
         store = context.getStateStore(StreamsPeer.STORE);
+        try (KeyValueIterator<Bytes, byte[]> rows = store.all()) {
+            rows.forEachRemaining(row -> table.put(row.key, row.value));
+        }
         context.schedule(Duration.ofMillis(500), PunctuationType.WALL_CLOCK_TIME, this::publish);
     }
 
@@ -55,15 +60,14 @@ final class Learn implements Processor<byte[], byte[], byte[], byte[]> {
             throw new UncheckedIOException(error);
         }
         double target = reward;
-        byte[] ahead = terminated ? null : store.get(next);
+        byte[] ahead = terminated ? null : table.get(next);
         if (ahead != null) {
             ByteBuffer values = ByteBuffer.wrap(ahead);
             double best = values.getDouble(0);
             for (int a = 1; a < ACTIONS; a++) best = Math.max(best, values.getDouble(8 * a));
             target += GAMMA * best;
         }
-        byte[] stored = store.get(state);
-        ByteBuffer row = ByteBuffer.wrap(stored == null ? new byte[16 * ACTIONS] : stored);
+        ByteBuffer row = ByteBuffer.wrap(table.computeIfAbsent(state, unseen -> new byte[16 * ACTIONS]));
         long count = row.getLong(8 * (ACTIONS + action)) + 1;
         double value = row.getDouble(8 * action);
         row.putDouble(8 * action, value + Math.pow(count, -OMEGA) * (target - value));
