@@ -167,7 +167,13 @@ def _iterate(
     local = True
     while True:
         change, switched = _improve(model, values, best, local and sweeps % 2 == 1, system)
-        local = is_local(system) if sweeps == 0 else local
+        if sweeps == 0:
+            local, endless = (
+                is_local(system),
+                model.chances.sum() > model.rewards.size * (1 - _SLACK),
+            )
+            if evaluating and endless and not local:
+                accelerator.expect_shift(system)
         sweeps += 1
         rounding = _ROUNDING * max(values.max(), -values.min())
         if change * ahead <= tolerance or change <= rounding:

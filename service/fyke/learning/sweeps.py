@@ -162,8 +162,18 @@ class Accelerator:
         self.x = x
         self._history = np.zeros((_ROWS, len(x)))
         self._products, self._work = np.zeros((2, 3, 4))
-        self._slot = 0
+        self._slot = self._kept = 0
         self.start()
+
+    def expect_shift(self, system: System) -> None:
+        """Keep, for good, the mode that is slowest where states mix well: the same error in all."""
+        shifted, history = np.ones_like(self.x), self._history
+        _sweep(system._replace(constant=np.zeros_like(self.x)), shifted, False)
+        history[_RESULTS], history[_STEPS] = shifted, shifted - 1
+        self._products[0, :3] = self._products[:, 0] = np.einsum(
+            "ij,j", history[_STEPS:_RESULTS], history[_STEPS]
+        )
+        self._kept = 1
 
     def start(self) -> None:
         """Note that the iteration, or `x`, has been changed from outside."""
@@ -172,7 +182,7 @@ class Accelerator:
 
     def measure(self) -> float:
         """Return the largest change that the last step made."""
-        self._slot = (self._slot + (not self._is_first)) % 3
+        self._slot = max((self._slot + (not self._is_first)) % 3, self._kept)
         slot, self._is_first = -1 if self._is_first else self._slot, False
         self._largest = _measure(self.x, self._history, slot, self._products)
         return self._largest
