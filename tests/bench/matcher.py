@@ -4,7 +4,7 @@ Each engine warms up on one log of 32 MB, and is timed on another of 128 MB, the
 runs: as one stream in chunks of 64 KiB, and as one record for each line. fyke is called from
 Python, through `feed` and `scan_records`. Hyperscan runs in stream and in block mode, with its loop
 and its callback compiled. Both write down every end, and the ends must agree. Rules that end on
-over 1% of the bytes are timed as a set of their own. RE2's set matcher and Python's `re` run on a
+over 1% of the bytes are timed as a set of their own, in one run. RE2's set matcher and Python's `re` run on a
 few lines, for scale: they only say which rules match a line.
 """
 
@@ -180,7 +180,8 @@ def main():
             figures = 1e3 * _compile_time(patterns), "ms", "Hyperscan", 1e3 * seconds
             bench.row(f"{title}, compiling", "library", *figures, lower_is_better=True)
         for (shape, texts), database in zip(shapes.items(), databases, strict=True):
-            ours, theirs = _race(Matcher(patterns), database, *texts, bench.args.repeats)
+            repeats = 1 if name == "dense" else bench.args.repeats
+            ours, theirs = _race(Matcher(patterns), database, *texts, repeats)
             row = bench.row(f"{title}, {shape}", "library", ours, "MB/s", "Hyperscan", theirs)
             ratios[shape] += [row.ratio] * (name != "dense")
         for peer, speed in _for_scale(patterns, timed):

@@ -1,6 +1,7 @@
 """The matcher's public calls, their bad input and their bounds."""
 
 import mmap
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,6 +20,11 @@ def test_ends_come_by_end_then_rule_with_names():
     ends = matcher.scan(b"E12")
     assert ends.dtype.names == ("rule", "end")
     assert ends.tolist() == [(0, 2), (1, 2), (0, 3)]
+
+
+def test_a_matcher_can_be_sent_to_another_process():
+    matcher = pickle.loads(pickle.dumps(Matcher({"two": r"\b..$"}, utf8=False)))
+    assert (matcher.names, pairs(matcher.scan(b"a\xc3"))) == (["two"], [(2, 0)])
 
 
 def test_no_rules_find_nothing():

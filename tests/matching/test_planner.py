@@ -61,6 +61,17 @@ def test_a_plan_for_hostile_text_is_dropped_after_it():
     pytest.fail("the matcher never went back to its DFA")
 
 
+def test_the_lanes_learn_of_a_partial_match_that_outlives_its_line():
+    patterns, log = ["BEGIN[^~]*END", r"^\w+ \d+ .*port"], corpus.log(2_000_000)
+    matcher = forced(patterns, "dfa")
+    text = b"BEGIN" + log + b"END"
+    ends = matcher.scan(text)
+    assert np.array_equal(ends, forced(patterns, "bits").scan(text)) and ends[-1]["end"] == len(
+        text
+    )
+    assert matcher.engines.running[0].group.walked < len(text) / 5
+
+
 @pytest.mark.parametrize("name", ["secrets", "templates", "detections"])
 def test_a_small_budget_holds_and_changes_no_end(name):
     rules, log, memory = corpus.rule_sets()[name], corpus.log(400_000), 200_000

@@ -17,6 +17,7 @@ from fyke.matching.kernels.layout import (
     QUAD,
     TAIL,
     TRUE_255,
+    WAITING,
     Bits,
     Cache,
     Filter,
@@ -62,18 +63,26 @@ class Running:
             role[part.cuts[role[part.cuts] == HEAD]] = TAIL
             spread_tails(work.address, role)
         role[automaton.size :] = role[automaton.merged] * nodes
-        bits = Bits()
+        bits, self._tail_bytes = Bits(), 0
         if part.cuts is not None:
             bits = lay_out(compiled, role, chosen, memory // 2)
-            memory = max(memory - bits.moves.nbytes - bits.tables.nbytes, memory // 4)
+            self._tail_bytes = bits.moves.nbytes + bits.tables.nbytes
+            memory = max(memory - self._tail_bytes, memory // 4)
         self.group = Group(
             role=role,
             cache=_cache(compiled, min(memory, 1 << 17) if bits.rooted else memory),
             bits=bits,
             guess=FIRST,
+            idle=FIRST,
             left_bounds=np.empty(2 * MAX_PIECES, np.int32),
         )
         self.search(None, Filter())
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the engines' tables take now."""
+        cache = self.group.cache
+        return 2 * COLUMNS * cache.stride + 4 * cache.notes_used + self._tail_bytes
 
     def costs(self) -> tuple[int, int]:
         """Return the driver's estimates of the time spent so far, on building and on running."""
@@ -94,8 +103,8 @@ def _cache(compiled: Compiled, memory: int) -> Cache:
         stride=_FIRST_STRIDE,
         origin=_FIRST_STRIDE // 3 - LOST,
         lowest=LOST - QUAD + 1,
-        highest=FIRST,
-        most_states=max(most_states, QUAD + 2),
+        highest=WAITING,
+        most_states=max(most_states, QUAD + 3),
         note_of=np.empty(2 * LOST, np.int32),
         actions=np.empty(2 * LOST, np.int32),
         notes=np.empty(notes_limit + 2 * dfa.NOTE + 10 * compiled.automaton.size, np.int32),

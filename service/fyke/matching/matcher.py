@@ -1,14 +1,14 @@
 """The matcher that users hold, and its single streams."""
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fyke.core.records import Ints
 from fyke.matching.automaton import Compiled, Pattern
-from fyke.matching.kernels.layout import COLUMNS, QUAD, Spans
+from fyke.matching.kernels.layout import QUAD, Spans
 from fyke.matching.scanning import (
     BUDGET,
     END,
@@ -64,12 +64,17 @@ class Matcher:
         self._free: list[int] = []
         self._slots = 0
 
+    def __reduce__(self) -> Any:
+        rules = dict(zip(self.names, self.engines.compiled.trees, strict=True))
+        return partial(Matcher, memory=self.engines.memory), (rules, self.utf8)
+
     def __repr__(self) -> str:
         return f"<Matcher of {len(self.names)} rules>"
 
     def clone(self) -> "Matcher":
         """Return a matcher for another thread. It shares the automaton, and has its own caches."""
-        clone, engines = copy.copy(self), self.engines
+        clone, engines = object.__new__(Matcher), self.engines
+        vars(clone).update(vars(self))
         plan = [running.part for running in engines.running]
         clone._start(Engines(engines.compiled, engines.memory, plan))
         return clone
@@ -120,12 +125,12 @@ class Matcher:
         return Streams(self.engines)
 
     def stats(self) -> dict[str, int]:
-        """Return the DFA caches' `states` and `bytes` now, and `misses` and `clears` in all."""
+        """Return the engines' `states`, `bytes` and `groups` now, `misses` and `clears` in all."""
         engines = self.engines
         caches = [running.group.cache for running in engines.running]
         return {
-            "states": sum(cache.highest - cache.lowest + 1 - QUAD for cache in caches),
-            "bytes": sum(2 * COLUMNS * cache.stride + 4 * cache.notes_used for cache in caches),
+            "states": sum(cache.highest - cache.lowest - QUAD for cache in caches),
+            "bytes": sum(running.nbytes for running in engines.running),
             "misses": engines.retired["misses"] + sum(cache.misses for cache in caches),
             "clears": engines.retired["clears"] + sum(cache.clears for cache in caches),
             "groups": len(caches),

@@ -96,7 +96,7 @@ class Planner:
         cost = spent - watch.running + size * _base_cost(running)
         extra = building - watch.building - size * _FAIR_BUILDING
         hopeless = cache.clears > watch.clears or 3 * (cache.misses - watch.misses) > size
-        if cache.misses > watch.misses:
+        if cache.misses > watch.misses or not cache.quad_stride:
             tabulate_quads(self._compiled, cache)
         watch.misses, watch.clears, watch.building, watch.running = (
             cache.misses,

@@ -27,6 +27,7 @@ from fyke.matching.kernels.layout import (
     QUAD,
     TAIL,
     TRUE_255,
+    WAITING,
     Automaton,
     Cache,
     Group,
@@ -158,10 +159,11 @@ def _clear(scanner: Scanner, group: Group) -> None:
     for index in range(len(cache.buckets)):
         cache.buckets[index] = 0
     _forget(cache.table, 0, COLUMNS * cache.stride)
-    cache.lowest, cache.highest, cache.notes_used = LOST - QUAD + 1, FIRST, NOTE
+    cache.lowest, cache.highest, cache.notes_used = LOST - QUAD + 1, WAITING, NOTE
     cache.quad_stride = cache.prepared = scanner.trusted_stop = 0
     cache.clears += 1
-    group.guess = FIRST
+    group.guess = group.idle = FIRST
+    group.doubts = group.waiting_tiles = 0
 
 
 @routine

@@ -36,6 +36,8 @@ from fyke.matching.kernels.layout import (
     SHORT_STRIDE,
     STRIDE,
     TILE,
+    WAITING,
+    Cache,
     Group,
     Piece,
     Scanner,
@@ -44,6 +46,8 @@ from fyke.matching.kernels.vectors import at_most, count_ones, item_after, prefe
 
 FEW_BYTES = 600
 """Less text than this is walked sooner than a short tile is traced."""
+
+_MANY_DOUBTS, _WAITING_TILES = 3, 256
 
 
 @routine
@@ -107,6 +111,7 @@ def _speculate(scanner: Scanner, group: Group, at: int, state: int) -> None:
     if left < FEW_BYTES:
         scanner.tile_stop, scanner.trusted_stop = scanner.text_stop, 0
         return
+    _choose_guess(group)
     by_quads = cache.quad_stride != 0 and 2 * left > TILE
     size = TILE if by_quads or 6 * left > 5 * TILE else LANES * SHORT_STRIDE + SHORT_OVERLAP
     scanner.trace_start = min(at, len(scanner.text) - size)
@@ -114,7 +119,7 @@ def _speculate(scanner: Scanner, group: Group, at: int, state: int) -> None:
     if scanner.trace_start < at:
         state = group.guess
     if by_quads:
-        state, group.guess = _in_quads(group, state), _in_quads(group, group.guess)
+        state = _in_quads(group, state)
         _quad_lanes(scanner, cache.quad_table, cache.quad_stride, cache.quad_origin, group, state)
     elif size == TILE:
         _long_lanes(scanner, cache.table, cache.stride, cache.origin, group, state)
@@ -144,15 +149,46 @@ def _list_loud(scanner: Scanner, quads: int) -> None:
 
 
 @routine(forceinline=False)
+def _lead(cache: Cache, state: int, target: int) -> None:
+    for column in range(COLUMNS):
+        cache.table[entry(cache, state, column)] = target
+
+
+@routine
+def _choose_guess(group: Group) -> None:
+    """Guess that the automaton is idle, unless partial matches outlive their lines.
+
+    Those of `"[^"]*"` may, for long. The lanes then wait for the next line, and take it that the
+    same ones are still there.
+    """
+    cache, guess = group.cache, group.idle
+    if cache.sealed:
+        group.waiting_tiles = 0
+    elif group.doubts >= (1 if group.waiting_tiles else _MANY_DOUBTS):
+        group.waiting_tiles, cache.table[entry(cache, WAITING, 10)] = (
+            _WAITING_TILES,
+            group.line_state,
+        )
+        cache.quad_stride = 0
+    elif group.walked - group.walked_before > TILE // 2:  # there may be no lines
+        group.waiting_tiles = 0
+    if group.waiting_tiles:
+        group.waiting_tiles, guess = group.waiting_tiles - 1, WAITING
+    if guess != group.guess:
+        _lead(cache, LOST - QUAD + 1, guess)
+    group.guess, group.doubts, group.walked_before = guess, 0, group.walked
+
+
+@routine(forceinline=False)
 def prepare(scanner: Scanner, group: Group) -> None:
     """Lead a lost lane, loud for four steps, to an idle state that has all its transitions."""
     automaton, cache = scanner.automaton, group.cache
-    group.guess = idle = intern(scanner, group, context_of(automaton, 32), 0, 0, 0)
-    for index in range(COLUMNS * QUAD):
-        step = index % QUAD
-        cache.table[entry(cache, LOST - step, index // QUAD)] = (
-            LOST - step - 1 if step < QUAD - 1 else idle
-        )
+    group.idle = idle = intern(scanner, group, context_of(automaton, 32), 0, 0, 0)
+    for step in range(QUAD - 1):
+        _lead(cache, LOST - step, LOST - step - 1)
+    _lead(cache, WAITING, WAITING)
+    _lead(cache, LOST - QUAD + 1, idle)
+    group.guess, cache.quad_stride = idle, 0
     cache.prepared, column = 1, 0
     while column < automaton.classes and cache.prepared:
         if automaton.class_byte[column] < 0x80:
@@ -229,8 +265,8 @@ def walk(
         if at - origin & QUAD - 1 or at > scanner.trusted_stop:
             continue
         if trace[quad - 1] != state:
-            if load8(text, at - 1) == 10:  # what outlives a line may well outlive the next ones
-                group.guess = state
+            if load8(text, at - 1) == 10 and not cache.sealed:
+                group.doubts, group.line_state = group.doubts + 1, state
             continue
         index = scanner.next_loud
         while loud[index] < quad:

@@ -28,6 +28,8 @@ LOST = 1 << 15
 """The state that a transition has until it is built. States up to it are loud."""
 FIRST = LOST + 1
 """The state at a text's start."""
+WAITING = LOST + 2
+"""A state for lanes alone, which lasts until the line ends."""
 
 NONE, SOME, ALL = range(3)
 """How much of the characters beyond ASCII a label holds."""
@@ -239,6 +241,14 @@ class Group(Block):
     filter: Filter
     lanes: int
     guess: int
+    """The state that the lanes start in, and return to when lost: `idle` or WAITING."""
+    idle: int
+    doubts: int
+    """How often the last tile's trace was still wrong after a line's end."""
+    line_state: int
+    """The true state after the last such line."""
+    waiting_tiles: int
+    walked_before: int
     walked: int
     left_bounds: Column32
     """For each piece with a row, where the nodes that it left live start and stop in `left`."""
