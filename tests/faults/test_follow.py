@@ -76,10 +76,14 @@ def test_kills_and_rotations_neither_lose_nor_repeat_a_byte(service, log):
 
 
 def test_lines_wait_for_their_end_and_a_second_sender_takes_over(service, log, tmp_path):
-    other = tmp_path / "other.log"
+    other = tmp_path / "later" / "other.log"
     log.write(b"\xef\xbb\xbfone\r\ntw")
     first = follow(service, "lines", log.path, other)
     service.until(lambda: sent(service, log.path) == [b"one"], "first line")
+    other.parent.touch()
+    service.until(lambda: "Not a directory" in first.log, "warning")
+    other.parent.unlink()
+    other.parent.mkdir()
     other.write_bytes(b"elsewhere\n")
     service.until(lambda: sent(service, other) == [b"elsewhere"], "line of a new file")
 

@@ -6,7 +6,7 @@ import subprocess
 import msgpack
 import pytest
 
-from tests.service.driver import table
+from tests.service.driver import table, transition
 from tests.support import FYKE, run_fyke, shared
 
 Q = {"algorithm": "q-learning", "actions": ["left", "right"]}
@@ -89,6 +89,16 @@ def test_an_interrupted_send_closes_its_stream(service):
         sender.send_signal(signal.SIGTERM)
         assert sender.wait() == 1
     assert pairs(service, service.chunks) == [(b"-", b"no newline yet"), (b"-", None)]
+
+
+def test_a_transition_from_a_pipe_goes_at_once(service):
+    command = [*FYKE, "send", "-b", service.bootstrap, service.transitions, "--model", "m"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as sender:
+        sender.stdin.write(b'{"state": 1, "action": 0, "reward": 0.5, "next_state": "b"}\n')
+        sender.stdin.flush()
+        (message,) = service.until(lambda: service.read(service.transitions), "transition")
+    assert sender.returncode == 0
+    assert message.value() == transition(1, 0, 0.5, "b")
 
 
 @pytest.mark.parametrize("form", ["msgpack", "json"])

@@ -68,7 +68,7 @@ class _Followed:
         self.key = b"%s/%s" % (topic.encode(), stream)
         name = hashlib.sha256(self.key).hexdigest()[:32]
         self.writer = Writer(cluster, f"{cluster.settings.group}.send.{name}")
-        self.claimed = False
+        self.claimed = self.unreadable = False
 
 
 class Follower:
@@ -164,7 +164,14 @@ class Follower:
 
     async def _step(self, file: _Followed) -> bool:
         """Send what is at hand, and tell whether there may be more already."""
-        data, ended = file.trail.read()
+        try:
+            data, ended = file.trail.read()
+        except OSError as error:  # such as a new file that has yet to get its permissions
+            if not file.unreadable:
+                _log.warning("cannot read %s: %s; trying again", file.path, error.strerror)
+            file.unreadable = True
+            return False
+        file.unreadable = False
         count = len(data) if ended else self._frames.ready(data)
         if not count and not ended:
             return False
