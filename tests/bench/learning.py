@@ -5,8 +5,9 @@ same arrays: a ceiling, not a rival. Each run starts from an empty learner. A re
 and `policy()` on a model that was planned before, and the figure is the slowest of five. `solve`
 is asked for 1e-6, and QuantEcon for the same with each of value iteration and modified policy
 iteration (k = 5, 20 and 80), of which the fastest counts; its policy iteration factorises a matrix
-of all the states in every round and is far slower. Its set-up is not timed, and ours is. `fyke
-learn` is timed as a whole process, against a Python loop over the same file that fills a dict.
+of all the states in every round and is left out. Its set-up is not timed, and ours is. `fyke learn`
+reads on a second core. It is timed as a whole process, against a Python loop over the same file
+that fills a dict.
 """
 
 import csv
