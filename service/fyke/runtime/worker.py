@@ -207,7 +207,8 @@ class Worker:
         self._member.offer(self._shared.topics.workable())
 
     async def _watch_files(self) -> None:
-        await self._files_thread.run(lambda: [job.refresh() for job in self._jobs.values()])
+        for job in self._jobs.values():
+            await self._files_thread.run(job.refresh)
 
     async def _take_stock(self) -> None:
         partitions = [partition for partition, _ in self._owned.values()]

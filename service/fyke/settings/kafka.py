@@ -72,7 +72,7 @@ class KafkaSettings(msgspec.Struct, forbid_unknown_fields=True, frozen=True, kw_
         if self.tls is False and (self.tls_ca or self.tls_cert):
             raise ValueError("tls_ca and tls_cert cannot be used with tls = false")
 
-    def __rich_repr__(self) -> list[tuple[str, object]]:  # type: ignore[override]
+    def __rich_repr__(self) -> list[tuple[str, object]]:
         fields = msgspec.structs.asdict(self).items()
         return [(key, "***" if value and key in SECRETS else value) for key, value in fields]
 
