@@ -1,10 +1,10 @@
 """The matcher against Hyperscan, on one core, with the rules that both compile.
 
-Each engine warms up on one log of 32 MB, and is timed on another of 128 MB, the best of three
-runs: as one stream in chunks of 64 KiB, and as one record for each line. fyke is called from
-Python, through `feed` and `scan_records`. Hyperscan runs in stream and in block mode, with its loop
-and its callback compiled. Both write down every end, and the ends must agree. Rules that end on
-over 1% of the bytes are timed as a set of their own, in one run. RE2's set matcher and Python's `re` run on a
+Each engine warms up on one log of 32 MB, and is timed on another of 128 MB, the best of three runs:
+as one stream in chunks of 64 KiB, and as one record for each line. fyke is called from Python,
+through `feed` and `scan_records`. Hyperscan runs in stream and in block mode, with its loop and its
+callback compiled. Both write down every end, and the ends must agree. Rules that end on over 1% of
+the bytes are timed as a set of their own, in one run. RE2's set matcher and Python's `re` run on a
 few lines, for scale: they only say which rules match a line.
 """
 

@@ -11,7 +11,7 @@ from tests.support import ROOT
 
 @pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") == "1", reason="this is that run")
 def test_no_kernel_leaves_its_arrays():
-    names = ("properties", "conformance", "filters", "streams", "matcher", "planner")
+    names = ("properties", "conformance", "filters", "bits", "streams", "matcher", "planner")
     command = [sys.executable, "-m", "pytest", "-qx", "-p", "no:cacheprovider"]
     command += [f"tests/matching/test_{name}.py" for name in names]
     command += ["-k", "not hyperscans or filtered and tails"]

@@ -28,6 +28,7 @@ FIRST_REVIEW, _REVIEW = 200_000, 8_000_000
 
 _LANES_COST, _QUADS_COST, _VECTOR_COST = 0.5, 0.3, 0.06  # for each byte
 _GRAM_COST = 0.7
+_PLANNING_COST = 2000  # for each node
 _FAIR_BUILDING = 1.0  # what building states may cost for each byte, for ever
 _WARM_UP, _HOPELESS_WARM_UP = 80e6, 5e6  # and beyond that once: less, if most bytes miss
 _PATIENCE, _BEARABLE = 12, 15  # patience shrinks with a cost for each byte above this
@@ -38,8 +39,9 @@ _MOST_GRACE = 2e9
 class _Watch:
     """A group's counters at the last review, and what the planner holds against it."""
 
-    filter_wait: float
-    next_filter: float
+    wait: float
+    due: float
+    """The work left until a filter is tried, or until one is questioned."""
     misses: int = 0
     clears: int = 0
     building: int = 0
@@ -78,7 +80,7 @@ class Planner:
         if parts != [part for part, _ in before]:
             engines.install(parts)
             self._overpaid = 0
-            self._invested += 200 * self._compiled.automaton.size
+            self._invested += _PLANNING_COST * self._compiled.automaton.size
         steady = before == [(running.part, running.literals) for running in engines.running]
         self._fuel = min(2 * self._fuel, _REVIEW) if steady else FIRST_REVIEW
         scanner.fuel, scanner.sampled = self._fuel, 0
@@ -117,24 +119,35 @@ class Planner:
             if parts == [running.part]:  # nothing helps, so do not ask again soon
                 self._grace = _WARM_UP
             return parts
-        if running.literals and cost / size > watch.plain_cost:
-            running.search(None, Filter())
-            watch.filter_wait = min(4 * watch.filter_wait + _REVIEW, 1000 * _REVIEW)
-            watch.next_filter, watch.running = watch.filter_wait, running.costs()[1]
-            engines.refresh()
-        elif not running.literals:
-            watch.plain_cost, watch.next_filter = cost / size, watch.next_filter - cost
-            if watch.next_filter <= 0:
-                self._try_filter(engines, running, watch)
+        self._review_filter(engines, running, watch, cost / size, size)
         return [running.part]
+
+    def _review_filter(
+        self, engines: "Engines", running: Running, watch: _Watch, cost: float, size: int
+    ) -> None:
+        """Try a filter when it is due, and drop one that costs more for each byte than none did."""
+        if not running.literals:
+            watch.plain_cost, watch.due = cost, watch.due - cost * size
+            if watch.due <= 0:
+                self._try_filter(engines, running, watch)
+            return
+        watch.due -= max(cost - _LANES_COST, 0) * size
+        if cost > watch.plain_cost:
+            watch.due = watch.wait = min(4 * watch.wait + _REVIEW, 1000 * _REVIEW)
+        elif watch.due > 0:  # or else measure again without it, which may have become cheaper
+            return
+        running.search(None, Filter())
+        watch.running = running.costs()[1]
+        engines.refresh()
 
     def _try_filter(self, engines: "Engines", running: Running, watch: _Watch) -> None:
         sample = literals.Sample(engines.sample())
         if found := find_literals(self._compiled, running.part, sample):
             running.search(found, build_filter(found, sample))
+            watch.due = 10 * watch.wait + 2 * _REVIEW
             engines.refresh()
         else:
-            watch.next_filter = np.inf
+            watch.due = np.inf
 
 
 def find_literals(

@@ -18,9 +18,10 @@ from fyke.matching.kernels.survey import count_live
 from fyke.matching.syntax import INVALID, Ranges
 
 # How many of a rule's broad nodes are live at once, on average, if it is hot, and if it is wild.
-HOT, WILD = 0.2, 1.5
+HOT, WILD = 0.4, 1.5
 
 _RARE = 0.002  # a literal's node that is live on fewer bytes than this share may be a tail
+_BUSY = 0.1  # a node that is live on more would wake its tail too often
 _SMALLEST_SHARE = 1 / 16
 _FEW_RULES = 4
 _LONG_RUN = 5
@@ -40,7 +41,7 @@ def relieve(compiled: Compiled, running: Running, activity: np.ndarray, memory: 
         if may_split and apart.any() and not apart.all():
             return _split(part, apart)
     halves = np.argsort(np.argsort(heat, kind="stable")) % 2 == 1
-    if heat.min() >= HOT:
+    if heat.min() >= HOT and (activity * restless).max() >= _BUSY:
         if may_split:
             return _split(part, halves)
         if len(part.rules) <= _FEW_RULES:
@@ -48,7 +49,7 @@ def relieve(compiled: Compiled, running: Running, activity: np.ndarray, memory: 
     heads = running.group.role[: automaton.size] == HEAD
     literal = (automaton.code[: automaton.size] & 15 == CHAR) & (automaton.own < automaton.size)
     # A cut node wakes a tail for each rule that shares it.
-    cold = broad & (activity * automaton.members < HOT)
+    cold = broad & (activity * automaton.members < 2 * _BUSY)
     gaps = (broad & ~restless) | (cold & _long_runs(compiled, broad))
     for nodes in (gaps, cold, literal & (activity < _RARE), broad):
         cuts = _affordable(compiled, part, np.flatnonzero(nodes & heads), activity, memory)

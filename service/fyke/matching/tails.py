@@ -9,7 +9,8 @@ from fyke.matching.kernels.vectors import NIBBLE_BYTES
 
 _LENIENT = 116  # a loop that takes so many of the ASCII characters can rest
 _RESTLESS = 40_000  # unless more triples of bytes than this would wake it
-_SHORTEST_GAP, _LONGEST_GAP, _MOST_NEEDED = 4, 32, 12
+_SHORTEST, _LONGEST = 4, 32  # gaps and runs that are worth a look ahead
+_MOST_NEEDED = 12  # and how many different bytes may end such a gap
 
 
 def lay_out(compiled: Compiled, role: np.ndarray, rules: np.ndarray, memory: int) -> Bits:
@@ -98,11 +99,11 @@ class _Layout:
             node_of=node_of,
             alike=_alike(source[far], self.targets[far], len(node_of)),
             waking=self._waking(),
-            needed=self._needed(target),
+            telling=self._telling(target),
             word_rows=words,
             moves=moves.ravel(),
             units=self.units,
-            active=np.empty(len(self.units), np.int32),
+            active=np.empty(len(self.units) + 1, np.int32),
             module=module,
             tables=tables,
         )
@@ -129,26 +130,29 @@ class _Layout:
             move["slow"] = move["near"] | move["far"] | self.words["final"] | -wide
         return moves
 
-    def _needed(self, target: np.ndarray) -> np.ndarray:
-        """Find the gap that each unit starts with, and return tables of the bytes that end it."""
+    def _telling(self, target: np.ndarray) -> np.ndarray:
+        """Find the gap or run that each unit starts with, and return tables of what ends it."""
         opens, row = _openings(self.compiled, self.targets)
         tables = np.zeros((len(self.units), NIBBLE_BYTES, 2, 16), np.uint8)
         for unit, table in zip(self.units, tables, strict=True):
             first = 64 * unit["first"]
-            edges = slice(*self.source.searchsorted([first, first + _LONGEST_GAP]))
+            edges = slice(*self.source.searchsorted([first, first + _LONGEST]))
             sources, targets = self.source[edges] - first, target[edges] - first
+            taken = opens[row[edges], :128]
             # A gap has only forward edges between characters, so a thread leaves it in time.
-            gaps = np.arange(
-                _SHORTEST_GAP, sources[targets <= sources].min(initial=_LONGEST_GAP) + 1
-            )
-            crossing = (sources < gaps[:, None]) & (targets >= gaps[:, None])
-            needed = crossing @ opens[row[edges], :128]
+            gaps = np.arange(_SHORTEST, sources[targets <= sources].min(initial=_LONGEST) + 1)
+            needed = ((sources < gaps[:, None]) & (targets >= gaps[:, None])) @ taken
+            run = sources[targets != sources + 1].min(initial=_LONGEST)
             if len(gaps) and needed[best := needed.sum(axis=1).argmin()].sum() <= _MOST_NEEDED:
-                unit["gap"], sets = gaps[best], np.ones((NIBBLE_BYTES, 256), bool)
-                for bucket in range(8):
-                    sets[0] = False
-                    sets[0, 16 * bucket : 16 * bucket + 16] = needed[best].reshape(8, 16)[bucket]
-                    _allow(table, sets, bucket)
+                unit["gap"], ending = gaps[best], needed[best]
+            elif run >= _SHORTEST:
+                unit["run"], ending = run, ~taken[sources < run].any(axis=0)
+            else:
+                continue
+            for bucket in range(8):
+                sets = np.ones((NIBBLE_BYTES, 256), bool)
+                sets[0] = np.tile(ending, 2) & (np.arange(256) >> 4 == bucket)
+                _allow(table, sets, bucket)
         return np.tile(tables, 2).ravel()
 
     def _waking(self) -> np.ndarray:

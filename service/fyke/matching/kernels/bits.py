@@ -170,35 +170,45 @@ def _run(scanner: Scanner, group: Group, piece: Piece, unit: Unit, stop: int) ->
 
 @routine
 def _doomed(scanner: Scanner, bits: Bits, piece: Piece, bit: int, at: int) -> bool:
-    """Tell whether a node lies in a gap, such as `.{0,20}`, that the coming bytes do not end."""
+    """Tell whether the coming bytes do not end a node's gap, `.{0,9}=`, or break its run."""
     number, text = bits.word_rows[bit >> 6].unit, scanner.text
-    gap = bits.units[number].gap
-    if bit - 64 * bits.units[number].first >= gap or at + gap >= min(piece.stop, len(text) - 64):
+    unit = bits.units[number]
+    length, place = unit.gap | unit.run, bit - 64 * unit.first
+    if place >= unit.gap + (unit.run > 0) or at + length >= min(piece.stop, len(text) - 64):
         return False
-    flags = match_nibbles(text, at, bits.needed, number * NIBBLE_TABLES) | beyond_ascii(text, at)
-    return flags & (1 << gap) - 1 == 0
+    flags = match_nibbles(text, at, bits.telling, number * NIBBLE_TABLES)
+    flags |= beyond_ascii(text, at) * (unit.gap > 0)
+    return (flags & (1 << length) - 1 == 0) == (unit.gap > 0)
 
 
 @routine(forceinline=False)
-def trigger(scanner: Scanner, group: Group, piece: Piece, node: int, at: int) -> None:
-    """Make a node of a tail live at a text position, in each rule of the group that has it."""
-    automaton, bits = scanner.automaton, group.bits
-    more = True
+def add_bits(scanner: Scanner, group: Group, node: int, mark: int, count: int) -> int:
+    """Add to `count` events a tail's bit in each rule of the group that has it, with a mark."""
+    automaton, more = scanner.automaton, True
     while more:
         shared = node < automaton.size and automaton.own[node] != node
-        bit = bits.bit_of[automaton.own[node] if shared else node]
-        if bit >= 0 and not _doomed(scanner, bits, piece, bit, at):
-            number = bits.word_rows[bit >> 6].unit
-            unit = bits.units[number]
-            if not unit.listed:
-                bits.active[bits.active_count], unit.listed = number, 1
-                bits.active_count += 1
-            _run(scanner, group, piece, unit, at)
-            _set(bits, unit, bit)
-            bits.steps += _FAR_STEPS
-        bits.triggers += 1
+        bit = group.bits.bit_of[automaton.own[node] if shared else node]
+        scanner.work.events[count], count = mark | bit, count + (bit >= 0)
         node = automaton.next_member[node] if shared else 0
         more = node != 0
+    return count
+
+
+@routine
+def trigger(scanner: Scanner, group: Group, piece: Piece, bit: int, at: int) -> None:
+    """Make a bit live at a text position."""
+    bits = group.bits
+    bits.triggers += 1
+    if not _doomed(scanner, bits, piece, bit, at):
+        number = bits.word_rows[bit >> 6].unit
+        unit = bits.units[number]
+        bits.active[bits.active_count] = number
+        bits.active_count += 1 - unit.listed
+        if unit.low <= unit.high:
+            _run(scanner, group, piece, unit, at)
+        unit.at, unit.listed = at, 1
+        _set(bits, unit, bit)
+        bits.steps += _FAR_STEPS
 
 
 @routine(forceinline=False)

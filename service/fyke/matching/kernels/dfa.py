@@ -15,6 +15,7 @@ over. A full cache is emptied, which renumbers every state, so none outlives a p
 
 from fyke.core.jit import routine
 from fyke.core.memory import mix
+from fyke.matching.kernels.bits import add_bits
 from fyke.matching.kernels.blocks import Column16, move
 from fyke.matching.kernels.layout import (
     COLUMNS,
@@ -42,7 +43,7 @@ NOTE = EVENTS
 _LOUD = 1 << 28  # HELD is `steps to stay loud * _LOUD | count of bytes << 24 | the bytes`
 HELD_BYTES = _LOUD - 1
 
-# An event is `distance + 3 << 28 | kind | rule or node`, the distance counting from its byte.
+# An event is `distance + 3 << 28 | kind | rule or bit`, the distance counting from its byte.
 TRIGGER = 1 << 27
 
 
@@ -208,7 +209,7 @@ def build(scanner: Scanner, group: Group, state: int, column: int) -> int:
         for index in range(taken):
             node = found[index]
             if group.role[node] == TAIL:
-                work.events[events], events = distance + 3 << 28 | TRIGGER | node, events + 1
+                events = add_bits(scanner, group, node, distance + 3 << 28 | TRIGGER, events)
             else:
                 found[count], count = node, count + 1
     if ending == END:

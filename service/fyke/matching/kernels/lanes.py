@@ -210,15 +210,28 @@ def _report(scanner: Scanner, group: Group, piece: Piece, state: int, at: int) -
             emit(scanner, piece, event & TRIGGER - 1, at + (event >> 28) - 3)
 
 
+@routine(forceinline=False)
+def _build(scanner: Scanner, group: Group, piece: Piece, state: int, column: int, at: int) -> int:
+    target = build(
+        scanner, group, state, END_COLUMN if column == 255 and group.cache.sealed else column
+    )
+    _report_aside(scanner, group, piece, target, at)
+    return target
+
+
+@routine(forceinline=False)
+def _report_aside(scanner: Scanner, group: Group, piece: Piece, state: int, at: int) -> None:
+    _report(scanner, group, piece, state, at)
+
+
 @routine
 def take(scanner: Scanner, group: Group, piece: Piece, state: int, column: int, at: int) -> int:
     """Take one transition, and return its state."""
     target = group.cache.table[entry(group.cache, state, column)]
     if target == LOST:
-        target = build(
-            scanner, group, state, END_COLUMN if column == 255 and group.cache.sealed else column
-        )
-    _report(scanner, group, piece, target, at)
+        return _build(scanner, group, piece, state, column, at)
+    if group.cache.actions[target]:
+        _report_aside(scanner, group, piece, target, at)
     return target
 
 
@@ -226,7 +239,7 @@ def take(scanner: Scanner, group: Group, piece: Piece, state: int, column: int, 
 def _walk_alone(
     scanner: Scanner, group: Group, piece: Piece, state: int, at: int, stop: int
 ) -> tuple[int, int]:
-    """Take true steps up to `stop`, or one that does more than end a rule. No end is a branch."""
+    """Take true steps up to `stop`, or one that must be built. A single end is no branch."""
     cache, text, ends, count = group.cache, scanner.text, scanner.ends, 2 * scanner.end_count
     table, stride, origin, actions = cache.table, 2 * cache.stride, cache.origin, cache.actions
     shift, span, base = scanner.rule_shift, piece.span, piece.base
@@ -235,7 +248,10 @@ def _walk_alone(
         action = actions[target]
         if action < 0:
             scanner.end_count = count >> 1
-            return take(scanner, group, piece, state, load8(text, at), at), at + 1
+            if target == LOST:
+                return _build(scanner, group, piece, state, load8(text, at), at), at + 1
+            _report(scanner, group, piece, target, at)
+            count, action = 2 * scanner.end_count, 0
         index = min(count, len(ends) - 2)
         ends[index], ends[index + 1] = action >> 2 << shift | span, base + at
         state, at, count = target, at + 1, count + (action & 2)

@@ -161,7 +161,9 @@ class Unit(Block):
     first: int
     last: int
     gap: int
-    """How many of its first nodes lead nowhere unless a `needed` byte comes within as many."""
+    """How many of its first nodes lead nowhere unless a telling byte comes within as many."""
+    run: int
+    """Or for how many bytes its first node leads nowhere if one does."""
     low: int
     high: int
     at: int
@@ -199,8 +201,8 @@ class Bits(Block):
     units: Rows[Unit]
     waking: Column8
     """For each unit, tables of nibbles for the three bytes that could disturb its rest."""
-    needed: Column8
-    """And tables for the bytes that end its gap."""
+    telling: Column8
+    """And tables for the bytes that end its gap or its run."""
     active: Column32
     active_count: int
     module: int

@@ -2,7 +2,14 @@
 
 from fyke.core.jit import routine
 from fyke.core.memory import load8
-from fyke.matching.kernels.bits import catch_up, previous_char, restart, stack_live, trigger
+from fyke.matching.kernels.bits import (
+    add_bits,
+    catch_up,
+    previous_char,
+    restart,
+    stack_live,
+    trigger,
+)
 from fyke.matching.kernels.dfa import (
     EVENT_COUNT,
     EVENTS,
@@ -114,7 +121,8 @@ def _resume(scanner: Scanner, store: Store, group: Group, piece: Piece) -> int:
     while start < stop:
         node, start = nodes[start], start + 1
         if group.role[node] == TAIL:
-            trigger(scanner, group, piece, node, piece.at)
+            for index in range(add_bits(scanner, group, node, 0, 0)):
+                trigger(scanner, group, piece, scanner.work.events[index], piece.at)
         elif group.role[node] == HEAD:
             scanner.work.found[count], count = node, count + 1
     return intern(scanner, group, context_of(scanner.automaton, piece.previous), 0, count, 0)
