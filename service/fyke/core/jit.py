@@ -46,8 +46,8 @@ def routine(function: Callable[..., Any] | None = None, /, **options: Any) -> An
     """Compile a function that only kernels call. LLVM inlines it unless `forceinline=False`."""
     if function is None:
         return functools.partial(routine, **options)
-    options = {"forceinline": True, "pipeline_class": _RoutineCompiler} | options
-    dispatcher = _compile(function, no_cpython_wrapper=True, **options)
+    options.setdefault("forceinline", True)
+    dispatcher = _compile(function, no_cpython_wrapper=True, pipeline_class=_RoutineCompiler, **options)
     dispatcher.__class__ = _Routine
     return dispatcher
 

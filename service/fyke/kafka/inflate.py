@@ -18,6 +18,9 @@ BLOCK_BYTES = 1 << 20
 
 GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
 _XERIAL = b"\x82SNAPPY\x00"
+_FAILURES: tuple[Any, ...] = (
+    cramjam.DecompressionError, igzip_lib.IsalError, zstd.ZstdError, RuntimeError
+)
 _SNAPPY_GROWTH = 22  # its densest code makes 64 bytes of 3
 _STREAMING: dict[int, Callable[[], Any]] = {
     GZIP: functools.partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP),
@@ -35,7 +38,7 @@ def inflate(codec: int, body: memoryview) -> Iterator[bytes]:
             yield from _frames(_STREAMING[codec], body)
         else:
             raise ValueError(f"codec {codec} is unknown")
-    except (cramjam.DecompressionError, igzip_lib.IsalError, zstd.ZstdError, RuntimeError) as error:
+    except _FAILURES as error:
         raise ValueError(f"it does not decompress: {error}") from error
 
 
@@ -63,7 +66,7 @@ def _snappy(body: memoryview) -> Iterator[bytes]:
         at = end
 
 
-def _snappy_block(block: memoryview) -> bytes:
+def _snappy_block(block: memoryview) -> Any:
     if cramjam.snappy.decompress_raw_len(block) > _SNAPPY_GROWTH * len(block):
         raise ValueError("a snappy block claims more bytes than it can hold")
     return cramjam.snappy.decompress_raw(block)
