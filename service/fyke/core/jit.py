@@ -47,7 +47,9 @@ def routine(function: Callable[..., Any] | None = None, /, **options: Any) -> An
     if function is None:
         return functools.partial(routine, **options)
     options.setdefault("forceinline", True)
-    dispatcher = _compile(function, no_cpython_wrapper=True, pipeline_class=_RoutineCompiler, **options)
+    dispatcher = _compile(
+        function, no_cpython_wrapper=True, pipeline_class=_RoutineCompiler, **options
+    )
     dispatcher.__class__ = _Routine
     return dispatcher
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from fyke.core.memory import grown
 from fyke.core.records import Bytes, Ints, as_array
+from fyke.core.spans import scatter
 from fyke.findings import saved
 from fyke.findings.events import Events
 from fyke.findings.kernels import state
 from fyke.findings.kernels.layout import Damaged, Slot
-from fyke.findings.kernels.step import copy_spans
 from fyke.findings.streams import Streams
 from fyke.findings.workspace import Workspace
 from fyke.matching.matcher import Matcher
@@ -51,10 +51,8 @@ class HistoryStreams(Streams):
         sizes = saved.HEADER + rows["size"] + first_sizes
         starts, out = np.cumsum(sizes) - sizes, np.empty(sizes.sum(), np.uint8)
         saved.write_headers(out, starts, rows["size"])
-        copy_spans(
-            out, starts + saved.HEADER, self.arena, rows["start"].copy(), rows["size"].copy()
-        )
-        copy_spans(out, starts + sizes - first_sizes, data, first_starts, first_sizes)
+        scatter(out, starts + saved.HEADER, self.arena, rows["start"].copy(), rows["size"].copy())
+        scatter(out, starts + sizes - first_sizes, data, first_starts, first_sizes)
         return out, starts, sizes
 
     def _adopt(self, slots: Ints, data: Bytes, starts: Ints, sizes: Ints) -> None:
@@ -64,7 +62,7 @@ class HistoryStreams(Streams):
         places = self.used + np.cumsum(sizes) - sizes
         rows["offset"], rows["start"] = self.offsets(slots), places
         rows["size"] = rows["room"] = sizes
-        copy_spans(self.arena, places, data, starts, sizes)
+        scatter(self.arena, places, data, starts, sizes)
         self.rows[slots + 1], self.used = rows, self.used + total
         self._workspace.admit(int(sizes.max(initial=0)))
         nothing = np.zeros(len(slots), np.int64)
@@ -95,7 +93,7 @@ class HistoryStreams(Streams):
         room = np.minimum(rows["room"], 2 * sizes)
         starts, self.used = np.cumsum(room) - room, int(room.sum())
         arena = np.empty(self.used * 3 // 2 + 2 * size + len(rows), np.uint8)
-        copy_spans(arena, starts, self.arena, rows["start"] * (sizes > 0), sizes)
+        scatter(arena, starts, self.arena, rows["start"] * (sizes > 0), sizes)
         self.arena, rows["start"], rows["room"] = arena, starts, room
 
     def _outlook(self, slot: int) -> object:

@@ -19,7 +19,10 @@ BLOCK_BYTES = 1 << 20
 GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
 _XERIAL = b"\x82SNAPPY\x00"
 _FAILURES: tuple[Any, ...] = (
-    cramjam.DecompressionError, igzip_lib.IsalError, zstd.ZstdError, RuntimeError
+    cramjam.DecompressionError,
+    igzip_lib.IsalError,
+    zstd.ZstdError,
+    RuntimeError,
 )
 _SNAPPY_GROWTH = 22  # its densest code makes 64 bytes of 3
 _STREAMING: dict[int, Callable[[], Any]] = {

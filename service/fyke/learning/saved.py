@@ -16,21 +16,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fyke.core.errors import StateError
-from fyke.core.jit import kernel
 from fyke.core.keys import KeyTable
-from fyke.core.memory import copy, grown
+from fyke.core.memory import grown
 from fyke.core.records import NULL, Bytes, Ints, Records
+from fyke.core.spans import gather, scatter
 from fyke.learning.index import Spans, unpack
 from fyke.learning.transitions import ABSENT, MAX_STATE_BYTES
 
 MODEL, ROW, EDGE, IDS = b"mrei"
 _PIECE_BYTES = 2 << 20
-
-
-@kernel
-def _append(out: Bytes, at: Ints, part: Spans) -> None:
-    for i in range(len(at)):
-        at[i] = copy(out, at[i], part.data, part.start[i], max(part.size[i], 0))
 
 
 def fixed(array: NDArray[Any]) -> Spans:
@@ -49,7 +43,8 @@ def records(prefix: Spans, kind: int, key: Sequence[Spans], value: Spans) -> Rec
     start = np.cumsum(size) - size
     data, at = np.empty(size.sum(), np.uint8), start.copy()
     for part in (*parts, value):
-        _append(data, at, part)
+        scatter(data, at, *part)
+        at += np.maximum(part.size, 0)
     return Records(
         data, start, key_size, start + key_size, value.size, np.arange(count), np.full(count, -1)
     )
@@ -71,13 +66,6 @@ def require(holds: Any, what: str) -> None:
         raise StateError(f"a model's stored state is damaged: {what}")
 
 
-def gathered(data: Bytes, start: Ints, size: Ints) -> Bytes:
-    """Return spans one after the other."""
-    out = np.empty(size.sum(), np.uint8)
-    _append(out, np.cumsum(size) - size, Spans(data, start, size))
-    return out
-
-
 class Stored:
     """Records of one kind, whose keys are read from left to right."""
 
@@ -90,7 +78,7 @@ class Stored:
         size = np.full(len(self._at), np.dtype(kind).itemsize)
         require(self._at + size <= self._end, "a key is cut short")
         start, self._at = self._at, self._at + size
-        return gathered(self.data, start, size).view(kind).astype(np.int64)
+        return gather(self.data, start, size).view(kind).astype(np.int64)
 
     def state(self) -> tuple[Ints, Ints]:
         """Read a state from each key, as a value and a size."""
@@ -103,13 +91,13 @@ class Stored:
         """Return the values, which all have one layout."""
         start, size = self._records.value_start, self._records.value_size
         require(size == layout.itemsize, "a value has the wrong size")
-        return np.frombuffer(gathered(self.data, start, size), layout)
+        return np.frombuffer(gather(self.data, start, size), layout)
 
     def integers(self) -> tuple[Ints, Ints]:
         """Return how many integers each value holds, and all of them."""
         start, size = self._records.value_start, self._records.value_size
         require(size % 8 == 0, "a value has the wrong size")
-        return size // 8, gathered(self.data, start, size).view(np.int64)
+        return size // 8, gather(self.data, start, size).view(np.int64)
 
 
 class Latest:
@@ -135,7 +123,7 @@ class Latest:
         self._piece_of[ids] = self._count
         kept = last & (records.value_size != NULL)
         size = records.value_size[kept]
-        values = gathered(records.data, records.value_start[kept], size)
+        values = gather(records.data, records.value_start[kept], size)
         self._pieces[self._count] = ids[kept], model[kept], size, values
         self._count += 1
         self._held += len(values) + 24 * len(size)
@@ -147,7 +135,7 @@ class Latest:
         for number, (ids, model, size, values) in list(self._pieces.items()):
             kept = self._piece_of[ids] == number
             if not kept.all():
-                values = gathered(values, (size.cumsum() - size)[kept], size[kept])
+                values = gather(values, (size.cumsum() - size)[kept], size[kept])
                 self._pieces[number] = ids[kept], model[kept], size[kept], values
             if not kept.any():
                 del self._pieces[number]
@@ -163,6 +151,6 @@ class Latest:
             parts = zip(*map(self._pieces.pop, numbers[some]), strict=True)
             ids, model, size, values = map(np.concatenate, parts)
             key_size = keys.size[ids].astype(np.int64)
-            data = np.concatenate([values, gathered(keys.text, keys.start[ids], key_size)])
+            data = np.concatenate([values, gather(keys.text, keys.start[ids], key_size)])
             key_start = len(values) + key_size.cumsum() - key_size
             yield model, Records(data, key_start, key_size, size.cumsum() - size, size, ids, ids)

@@ -165,10 +165,3 @@ def process(
         work.consumed += taken
         if span < done and taken == left:
             work.span, work.consumed = span + 1, 0
-
-
-@kernel
-def copy_spans(out: Bytes, to: Ints, data: Bytes, starts: Ints, sizes: Ints) -> None:
-    """Copy each span of `data` to its place in `out`."""
-    for i in range(len(starts)):
-        copy(out, to[i], data, starts[i], sizes[i])

@@ -17,8 +17,8 @@ import numpy as np
 
 from fyke.core.errors import StateError
 from fyke.core.records import Ints, Records, from_pairs, select
+from fyke.core.spans import gather, packed_starts
 from fyke.processors.base import MAX_RECORD_BYTES, Send
-from fyke.processors.learn.spans import gather, packed_starts
 
 VERSION = 1
 TRANSITIONS, STEPS, GAP = range(3)

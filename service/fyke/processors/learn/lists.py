@@ -9,8 +9,8 @@ from fyke.core.jit import kernel
 from fyke.core.memory import bits_float
 from fyke.core.packing import HEADER_BYTES, write_array, write_bool, write_float, write_int
 from fyke.core.records import Bytes, Ints
+from fyke.core.spans import gather, packed_starts
 from fyke.learning.learner import Learner
-from fyke.processors.learn.spans import gather, packed_starts
 
 WIRE_NAMES = {"allowed": "masks"}
 """The fields of `Entries` that have another name in a record."""

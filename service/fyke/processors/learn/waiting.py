@@ -17,8 +17,8 @@ from fyke.core.jit import kernel
 from fyke.core.keys import Keys, KeyTable
 from fyke.core.memory import copy, grown
 from fyke.core.records import NULL, Bytes, Ints, Records, as_array
+from fyke.core.spans import gather, packed_starts, scatter
 from fyke.processors.base import PIECE_BYTES
-from fyke.processors.learn.spans import gather, packed_starts, scatter
 
 # A span is its start times 2 ** SIZE_BITS, plus its size. 0 is no span.
 STATE, MASK, ACTION, PROBABILITY, NEXT_STATE, NEXT_MASK, NEXT_ACTION, SPANS = range(8)
