@@ -8,6 +8,7 @@ place of the faults; their timing is the machine's.
 """
 
 import argparse
+import math
 import random
 import shutil
 import signal
@@ -319,18 +320,26 @@ def main():
     parser.add_argument("--brokers", type=int, choices=[1, 3], default=3)
     parser.add_argument("--only", nargs="+", choices=[*WORKER_FAULTS, *BROKER_FAULTS])
     parser.add_argument("--sabotage", choices=["fencing", "state"])
+    parser.add_argument("--minutes", type=float, default=math.inf, help="judge early after this")
     args = parser.parse_args()
     kinds = WORKER_FAULTS | (BROKER_FAULTS if args.brokers == 3 else {})
     kinds = {name: share for name, share in kinds.items() if name in (args.only or kinds)}
-    faults = schedule(args.faults, args.seed, kinds)
+    struck, end = Counter(), time.monotonic() + 60 * args.minutes
+
+    def faults():
+        for name in schedule(args.faults, args.seed, kinds):
+            if time.monotonic() < end:
+                struck[name] += 1
+                yield name
+
     folder = Path(tempfile.mkdtemp(prefix="fyke-faults-"))
     print(f"if the run fails, the workers' logs and the brokers' data stay in {folder}", flush=True)
     brokers = Cluster(args.brokers, folder=folder / "kafka")
     with brokers as cluster, Service(cluster.bootstrap, folder) as service:
         harness = Harness(service, args.seed, cluster, args.sabotage)
-        covered = harness.run(faults, lambda line: print(line, flush=True))
+        covered = harness.run(faults(), lambda line: print(line, flush=True))
     shutil.rmtree(folder)
-    print(f"passed {len(faults)} faults: {dict(Counter(faults))}\ncovered {covered}")
+    print(f"passed {struck.total()} faults: {dict(struck)}\ncovered {covered}")
 
 
 if __name__ == "__main__":

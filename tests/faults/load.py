@@ -150,7 +150,7 @@ class Load:
         while True:
             try:
                 producer = self._service.producer(**settings)
-                producer.init_transactions(DEADLINE)
+                producer.init_transactions(10)
                 return producer
             except KafkaException:
                 continue
