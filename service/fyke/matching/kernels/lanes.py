@@ -73,11 +73,8 @@ def _lanes(part: int, overlap: int, size: int) -> Any:
     def run(
         scanner: Scanner, table: Column16, stride: int, origin: int, group: Group, a: int
     ) -> None:
-        text, trace = (
-            window(scanner.text, scanner.trace_start, LANES * part + overlap),
-            scanner.trace,
-        )
-        cache = group.cache
+        text = window(scanner.text, scanner.trace_start, LANES * part + overlap)
+        cache, trace = group.cache, scanner.trace
         pair_class = window(cache.pair_class, cache.sealed << 16, 1 << 16) if size > 1 else text
         lanes = table, 2 * stride, origin, (pair_class, cache.pairs), text
         b = c = d = e = f = g = h = group.guess
@@ -165,11 +162,8 @@ def _choose_guess(group: Group) -> None:
     if cache.sealed:
         group.waiting_tiles = 0
     elif group.doubts >= (1 if group.waiting_tiles else _MANY_DOUBTS):
-        group.waiting_tiles, cache.table[entry(cache, WAITING, 10)] = (
-            _WAITING_TILES,
-            group.line_state,
-        )
-        cache.quad_stride = 0
+        cache.table[entry(cache, WAITING, 10)] = group.line_state
+        group.waiting_tiles, cache.quad_stride = _WAITING_TILES, 0
     elif group.walked - group.walked_before > TILE // 2:  # there may be no lines
         group.waiting_tiles = 0
     if group.waiting_tiles:
@@ -221,6 +215,7 @@ def _build(scanner: Scanner, group: Group, piece: Piece, state: int, column: int
 
 @routine(forceinline=False)
 def _report_aside(scanner: Scanner, group: Group, piece: Piece, state: int, at: int) -> None:
+    """Like `_report`, for the rarer callers, which need no copy of it."""
     _report(scanner, group, piece, state, at)
 
 

@@ -377,6 +377,5 @@ class Names(Block):
     """Whether no earlier rule has the same hash."""
 
 
-open_automaton, open_work, open_group = Automaton.opener(), Work.opener(), Group.opener()
-open_spans = Spans.opener()
+open_work, open_group, open_spans = Work.opener(), Group.opener(), Spans.opener()
 open_scanner, open_store, open_names = Scanner.opener(), Store.opener(), Names.opener()
