@@ -1,11 +1,12 @@
 """The matcher against Hyperscan, on one core, with the rules that both compile.
 
 Each engine warms up on one log of 32 MB, and is timed on another of 128 MB, the best of three runs:
-as one stream in chunks of 64 KiB, and as one record for each line. fyke is called from Python,
-through `feed` and `scan_records`. Hyperscan runs in stream and in block mode, with its loop and its
-callback compiled. Both write down every end, and the ends must agree. Rules that end on over 1% of
-the bytes are timed as a set of their own, in one run. RE2's set matcher and Python's `re` run on a
-few lines, for scale: they only say which rules match a line.
+as one stream in chunks of 64 KiB, and as one record for each line. fyke gets the chunks by a call
+of `feed` from Python for each, and by one call of `feed_many`, as in the service; it gets the lines
+by `scan_records`. Hyperscan runs in stream and in block mode, with its loop and its callback
+compiled. Both write down every end, and the ends must agree. Rules that end on over 1% of the bytes
+are timed as a set of their own, in one run. RE2's set matcher and Python's `re` run on a few lines,
+for scale: they only say which rules match a line.
 """
 
 import contextlib
@@ -15,12 +16,13 @@ import re
 import statistics
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from fyke import Matcher, PatternError
-from fyke.matching import alphabet
+from fyke.matching import Ends, alphabet
 from fyke.matching.syntax import atoms, parse
 from tests.bench import corpus, hyperscan
 from tests.bench.harness import Bench, best_of
@@ -101,21 +103,40 @@ def check(ours, theirs, offsets, rules):
         raise SystemExit(f"the ends differ: fyke has {len(ours):,} and Hyperscan {len(theirs):,}")
 
 
-def _race(matcher, database, warm, timed, repeats):
-    """Return the speeds of fyke and of Hyperscan in one shape, in MB/s."""
+def _fed(matcher, data, _):
+    return feed(matcher, data)
 
-    def ours(data, offsets):
-        return feed(matcher, data) if database.streaming else [matcher.scan_records(data, offsets)]
 
-    ours(*warm)
-    seconds, parts = best_of(lambda: ours(*timed), repeats)
-    ends = np.concatenate([part.view(np.int64) for part in parts]).reshape(-1, 2)
-    del parts
-    out = np.ones(len(ends) * 3 + 1000, np.int64)
-    database.scan(*warm, out)
-    their_seconds, theirs = best_of(lambda: database.scan(*timed, out), repeats)
-    check(ends, theirs, None if database.streaming else timed[1], len(matcher.names))
-    return len(timed[0]) / seconds / 1e6, len(timed[0]) / their_seconds / 1e6
+def _fed_together(matcher, data, offsets):
+    sizes = np.append(np.diff(offsets), -1)
+    return list(matcher.streams().feed_many(data, offsets, sizes, np.zeros_like(sizes)))
+
+
+def _as_records(matcher, data, offsets):
+    return [matcher.scan_records(data, offsets)]
+
+
+def _words(parts):
+    """Return ends as two words each, as the peer writes them."""
+    if isinstance(parts[0], Ends):
+        return np.concatenate([np.column_stack([part.rule, part.end]) for part in parts])
+    return np.concatenate([part.view(np.int64) for part in parts]).reshape(-1, 2)
+
+
+def _race(patterns, ways, database, warm, timed, repeats):
+    """Yield the name of each of our ways to scan one shape, its speed and Hyperscan's, in MB/s."""
+    size, theirs = len(timed[0]) / 1e6, None
+    for name, way in ways.items():
+        matcher = Matcher(patterns)
+        way(matcher, *warm)
+        seconds, ends = best_of(partial(way, matcher, *timed), repeats)
+        ends = _words(ends)
+        if theirs is None:
+            out = np.ones(len(ends) * 3 + 1000, np.int64)
+            database.scan(*warm, out)
+            their_seconds, theirs = best_of(partial(database.scan, *timed, out), repeats)
+        check(ends, theirs, None if database.streaming else timed[1], len(patterns))
+        yield name, size / seconds, size / their_seconds
 
 
 def _for_scale(patterns, text):
@@ -170,8 +191,12 @@ def main():
     bench = Bench(__doc__)
     bench.parser.add_argument("--repeats", type=int, default=3)
     sets, warm, timed = options(bench)
-    shapes = {"64 KiB chunks": (chunks(warm), chunks(timed)), "lines": (lines(warm), lines(timed))}
-    ratios = {shape: [] for shape in shapes}
+    chunked = {"64 KiB chunks, `feed`": _fed, "64 KiB chunks, `feed_many`": _fed_together}
+    shapes = [
+        (chunked, chunks(warm), chunks(timed)),
+        ({"lines": _as_records}, lines(warm), lines(timed)),
+    ]
+    ratios = {shape: [] for ways, *_ in shapes for shape in ways}
     for name, patterns in _split_dense(sets, warm[: 1 << 19]).items():
         databases = databases_for(patterns, bench.args.databases)
         title = f"{name} ({len(patterns):,} rule{'s' * (len(patterns) > 1)})"
@@ -179,11 +204,11 @@ def main():
             seconds = min(database.seconds for database in databases)
             figures = 1e3 * _compile_time(patterns), "ms", "Hyperscan", 1e3 * seconds
             bench.row(f"{title}, compiling", "library", *figures, lower_is_better=True)
-        for (shape, texts), database in zip(shapes.items(), databases, strict=True):
-            repeats = 1 if name == "dense" else bench.args.repeats
-            ours, theirs = _race(Matcher(patterns), database, *texts, repeats)
-            row = bench.row(f"{title}, {shape}", "library", ours, "MB/s", "Hyperscan", theirs)
-            ratios[shape] += [row.ratio] * (name != "dense")
+        repeats = 1 if name == "dense" else bench.args.repeats
+        for (ways, *texts), database in zip(shapes, databases, strict=True):
+            for shape, ours, theirs in _race(patterns, ways, database, *texts, repeats):
+                row = bench.row(f"{title}, {shape}", "library", ours, "MB/s", "Hyperscan", theirs)
+                ratios[shape] += [row.ratio] * (name != "dense")
         for peer, speed in _for_scale(patterns, timed):
             bench.row(f"{title}, lines", "library", ours, "MB/s", peer, speed)
     for shape, found in ratios.items():

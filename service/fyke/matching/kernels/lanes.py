@@ -234,22 +234,24 @@ def take(scanner: Scanner, group: Group, piece: Piece, state: int, column: int, 
 def _walk_alone(
     scanner: Scanner, group: Group, piece: Piece, state: int, at: int, stop: int
 ) -> tuple[int, int]:
-    """Take true steps up to `stop`, or one that must be built. A single end is no branch."""
+    """Take true steps up to `stop`, or one that must be built."""
     cache, text, ends, count = group.cache, scanner.text, scanner.ends, 2 * scanner.end_count
     table, stride, origin, actions = cache.table, 2 * cache.stride, cache.origin, cache.actions
     shift, span, base = scanner.rule_shift, piece.span, piece.base
     while at < stop:
         target = item_after(table, origin, load8(text, at) * stride, state)
-        action = actions[target]
-        if action < 0:
-            scanner.end_count = count >> 1
-            if target == LOST:
-                return _build(scanner, group, piece, state, load8(text, at), at), at + 1
-            _report(scanner, group, piece, target, at)
-            count, action = 2 * scanner.end_count, 0
-        index = min(count, len(ends) - 2)
-        ends[index], ends[index + 1] = action >> 2 << shift | span, base + at
-        state, at, count = target, at + 1, count + (action & 2)
+        if target <= LOST:
+            action = actions[target]
+            if action < 0:
+                scanner.end_count = count >> 1
+                if target == LOST:
+                    return _build(scanner, group, piece, state, load8(text, at), at), at + 1
+                _report(scanner, group, piece, target, at)
+                count, action = 2 * scanner.end_count, 0
+            index = min(count, len(ends) - 2)
+            ends[index], ends[index + 1] = action >> 2 << shift | span, base + at
+            count += action & 2
+        state, at = target, at + 1
     scanner.end_count = count >> 1
     return state, at
 
@@ -276,7 +278,7 @@ def walk(
         if at - origin & QUAD - 1 or at > scanner.trusted_stop:
             continue
         if trace[quad - 1] != state:
-            if load8(text, at - 1) == 10 and not cache.sealed:
+            if load8(text, at - 1) == 10 and min(state, trace[quad - 1]) > WAITING:
                 group.doubts, group.line_state = group.doubts + 1, state
             continue
         index = scanner.next_loud

@@ -43,10 +43,10 @@ SEPARATOR = 0xFF
 """Follows each whole text on the stage. UTF-8 never holds it."""
 
 LANES = 8
-STRIDE, OVERLAP = 2064, 96  # a stride of 2,048 would put all the lanes on the same cache sets
+STRIDE, OVERLAP = 4112, 96  # a stride of 4,096 would put all the lanes on the same cache sets
 SHORT_STRIDE, SHORT_OVERLAP = 272, 32
 TILE = LANES * STRIDE + OVERLAP
-BLOCK = 4 * TILE
+BLOCK = 2 * TILE
 """The most text that is gathered at once."""
 
 
@@ -225,7 +225,6 @@ class Filter(Block):
     reach: int
     """How far before a hit a match may start, passing only bytes that are `leading`."""
     leading: Column8
-    fetched: int
     searched_from: int
     found: int
     sure: int

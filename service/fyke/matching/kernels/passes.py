@@ -36,7 +36,7 @@ from fyke.matching.kernels.layout import (
     Scanner,
     Store,
 )
-from fyke.matching.kernels.search import earliest_start, fetch_on, next_hit
+from fyke.matching.kernels.search import earliest_start, next_hit
 from fyke.matching.kernels.step import step
 
 _NEVER = 1 << 62
@@ -186,7 +186,6 @@ def _skip(
             restart(group.bits, at)
             previous = context_of(scanner.automaton, previous_char(scanner, piece, at))
             state = intern(scanner, group, previous, 0, 0, 0)
-    fetch_on(scanner, search, goal, _BETWEEN_LOOKS)
     goal = min(goal + _BETWEEN_LOOKS, stop)
     while goal < stop and load8(scanner.text, goal) & 0xC0 == 0x80:
         goal += 1

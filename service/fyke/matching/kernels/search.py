@@ -110,15 +110,6 @@ def next_hit(scanner: Scanner, search: Filter, at: int, stop: int) -> int:
 
 
 @routine
-def fetch_on(scanner: Scanner, search: Filter, at: int, lines: int) -> None:
-    """Keep the text coming from memory while the automaton runs."""
-    start = search.fetched if at + _AHEAD <= search.fetched <= at + 8 * _AHEAD else at + _AHEAD
-    for line in range(lines):
-        prefetch(scanner.text, start + 64 * line)
-    search.fetched = start + 64 * lines
-
-
-@routine
 def earliest_start(scanner: Scanner, search: Filter, floor: int, hit: int, stop: int) -> int:
     """Return a position, from `floor` on, before which no match that reaches `hit` can start."""
     text, at, lowest = scanner.text, hit, max(floor, hit - search.reach)

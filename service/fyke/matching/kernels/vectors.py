@@ -165,7 +165,7 @@ def prefetch(_: Any, text: Any, at: Any) -> Any:
         pointer = builder.gep(context.make_array(text)(context, builder, args[0]).data, [args[1]])
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, I32(0), I32(0), I32(1)])
+        builder.call(function, [pointer, I32(0), I32(2), I32(1)])
         return context.get_dummy_value()
 
     return types.none(text, types.int64), generate
