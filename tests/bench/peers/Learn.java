@@ -18,6 +18,16 @@ import org.msgpack.core.buffer.ArrayBufferInput;
 final class Learn implements Processor<byte[], byte[], byte[], byte[]> {
     private static final int ACTIONS = 6;
     private static final double GAMMA = 0.95, OMEGA = 0.6;
+    private static final double[] RATES = new double[1 << 16];
+
+    static {
+        // As in fyke: exact up to 2,048, then straight lines between 1,024 knots an octave.
+        for (int count = 1; count < RATES.length; count++) {
+            int step = Math.max(Integer.highestOneBit(count) >> 10, 1), knot = count / step * step;
+            double rate = Math.pow(knot, -OMEGA);
+            RATES[count] = rate + (count - knot) * (Math.pow(knot + step, -OMEGA) - rate) / step;
+        }
+    }
 
     private final ArrayBufferInput input = new ArrayBufferInput(new byte[0]);
     private final MessageUnpacker unpacker = MessagePack.newDefaultUnpacker(input);
@@ -70,7 +80,7 @@ final class Learn implements Processor<byte[], byte[], byte[], byte[]> {
         ByteBuffer row = ByteBuffer.wrap(table.computeIfAbsent(state, unseen -> new byte[16 * ACTIONS]));
         long count = row.getLong(8 * (ACTIONS + action)) + 1;
         double value = row.getDouble(8 * action);
-        row.putDouble(8 * action, value + Math.pow(count, -OMEGA) * (target - value));
+        row.putDouble(8 * action, value + RATES[(int) count] * (target - value));
         row.putLong(8 * (ACTIONS + action), count);
         store.put(state, row.array());
         changed.add(Bytes.wrap(record.key()));
