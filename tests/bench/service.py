@@ -50,10 +50,10 @@ class Load:
 LOADS = {
     "lines": Load("lines", "records", 24_000_000),
     "chunks": Load("8 KiB chunks of 1,000 streams", "chunks", 600_000),
-    "transitions": Load("transitions", "learn", 40_000_000),
+    "transitions": Load("transitions", "learn", 24_000_000),
     "small": Load("lines in 16 KiB batches", "records", 14_000_000, batch_bytes=16_384),
     **{name: Load(f"lines, {name}", "records", 14_000_000, codec=name) for name in backlog.CODECS},
-    "strings": Load("transitions, string states", "learn", 24_000_000, name_state="room-{}".format),
+    "strings": Load("transitions, string states", "learn", 12_000_000, name_state="room-{}".format),
     "forwarded": Load("transitions, forwarded", "forward", 12_000_000),
     "partitions": Load("lines, 64 partitions", "records", 14_000_000, partitions=64),
     "dense": Load("lines, a rule that hits each", "records", 8_000_000, rules=EVERY_LINE),
