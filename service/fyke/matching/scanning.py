@@ -30,6 +30,7 @@ END = np.dtype([("rule", "<i8"), ("end", "<i8")])
 _NO_ENDS = np.zeros(0, END)
 _BYTE = np.dtype(np.uint8)
 _LOADING = threading.Lock()
+_MANY, _SLAB = 1 << 14, 1 << 21
 _SAMPLE = 1 << 15
 
 
@@ -94,7 +95,7 @@ class Engines:
         self.planner: Planner | None = Planner(compiled)
         self.running: list[Running] = []
         self.retired = {"misses": 0, "clears": 0}
-        self._sample = b""
+        self._sample, self._slab = b"", np.zeros(0, np.int64)
         self.install(plan or [Part(np.arange(compiled.rule_count))])
 
     @functools.cached_property
@@ -164,7 +165,11 @@ class Engines:
                     scanner.budget = BUDGET
                 span, consumed = scanner.span, scanner.consumed
                 keys, ends = scanner.ends[: 2 * scanner.end_count].reshape(-1, 2).T
-                part = Ends(keys & 0xFFFFFFFF, keys >> 32, ends.copy(), span, consumed)
+                columns = self._fresh(3 * len(keys)).reshape(3, -1)
+                np.bitwise_and(keys, 0xFFFFFFFF, out=columns[0])
+                np.right_shift(keys, 32, out=columns[1])
+                columns[2] = ends
+                part = Ends(columns[0], columns[1], columns[2], span, consumed)
             yield part
 
     def chunk(self, streams: "Streams", text: Any, slot: int) -> np.ndarray:
@@ -177,9 +182,28 @@ class Engines:
             count = self._scan(self._address, streams.address, 0, data, slot)
             if count == 0:
                 return _NO_ENDS
-            if count > 0:
+            if 0 < count < _MANY:
                 return np.ndarray(count, END, bytearray(self._end_bytes[: 16 * count]))
+            if count > 0:
+                return self._copy_ends().view(END)
             return self._collect(streams, data, self.scanner.one, count).view(END)
+
+    def _fresh(self, count: int) -> Ints:
+        """Return room for a result. A long one is cut from a slab, which gets huge pages.
+
+        Faulting ordinary pages in takes longer than finding the ends that fill them.
+        """
+        if count < _MANY:
+            return np.empty(count, np.int64)
+        if count > len(self._slab):
+            self._slab = np.empty(max(count, _SLAB), np.int64)
+        room, self._slab = self._slab[:count], self._slab[count:]
+        return room
+
+    def _copy_ends(self) -> Ints:
+        ends = self._fresh(2 * self.scanner.end_count)
+        ends[:] = self.scanner.ends[: len(ends)]
+        return ends
 
     def collect(self, streams: "Streams", data: Bytes, spans: Spans, rule_shift: int) -> Ints:
         """Return all the ends of checked spans, two words each."""
@@ -192,7 +216,7 @@ class Engines:
     def _collect(self, streams: "Streams", data: Bytes, spans: Spans, status: int) -> Ints:
         scanner, buffer = self.scanner, self.scanner.ends
         if self._resume(streams, data, spans, status):
-            return buffer[: 2 * scanner.end_count].copy()
+            return self._copy_ends()
         try:  # so many ends are written straight into an array of their likely size
             total, finished = int(spans.sizes.sum()), False
             while not finished:
