@@ -9,6 +9,7 @@ import pytest
 from tests.support import ROOT
 
 
+@pytest.mark.timeout(900)  # it compiles every kernel of the matcher again
 @pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") == "1", reason="this is that run")
 def test_no_kernel_leaves_its_arrays():
     names = ("properties", "conformance", "filters", "bits", "streams", "matcher", "planner")
