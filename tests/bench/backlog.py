@@ -80,7 +80,7 @@ def _compressed(batch, codec):
 
 
 class Broker:
-    """A connection to a cluster of one node, for Produce v3 and Fetch v4."""
+    """A connection to a cluster of one node, for Produce v7 (which zstd needs) and Fetch v4."""
 
     def __init__(self, address):
         host, port = address.split(":")
@@ -105,7 +105,7 @@ class Broker:
         rounds = -(-count // each_round)
         for partition, raw in batches * rounds:
             head, tail = struct.pack(">hhi", -1, 1, 60_000), struct.pack(">ii", partition, len(raw))
-            reply = self._ask(0, 3, head, topic, tail, raw)
+            reply = self._ask(0, 7, head, topic, tail, raw)
             assert reply[18 + len(topic) : 20 + len(topic)] == b"\0\0", "the broker refused a batch"
         return rounds * each_round
 
